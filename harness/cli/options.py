@@ -1,0 +1,34 @@
+"""The options that several commands share."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class RuntimeName(enum.StrEnum):
+    auto = "auto"
+    local = "local"
+    docker = "docker"
+
+
+class FormatName(enum.StrEnum):
+    table = "table"
+    json = "json"
+
+
+File = Annotated[Path | None, Option("--file", "-f", help="The matrix file.", show_default="matrix.yaml")]
+Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME", help="Only this suite. Can be repeated.")]
+All = Annotated[bool, Option("--all", help="Also the suites that have `default: false`.")]
+Where = Annotated[
+    list[str] | None,
+    Option("--where", metavar="AXIS=VALUE", help="Only these cells: a value, A,B or a specifier. Can be repeated."),
+]
+Scenarios = Annotated[
+    list[str] | None, Option("-k", metavar="SCENARIO", help="Only this scenario: a name, a glob or part of a name.")
+]
+Runtime = Annotated[RuntimeName, Option(help="Where cells run. auto takes Docker if it is usable.")]
+BaseImage = Annotated[str | None, Option(metavar="IMAGE", help="The image that Docker cells are built on.")]
+Locked = Annotated[bool, Option("--locked", help="Refuse to change the lock.")]
+Format = Annotated[FormatName, Option("--format", help="What goes to standard output.")]

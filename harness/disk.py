@@ -1,0 +1,81 @@
+"""Where our files are, and how to write them so that no reader sees half of one."""
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from harness import interrupt
+from harness.errors import BadInput
+
+PACKAGE = Path(__file__).resolve().parent
+INCELL = PACKAGE / "incell"
+# A wheel carries images/ inside the package; a checkout has it alongside.
+IMAGES = PACKAGE / "images" if (PACKAGE / "images").is_dir() else PACKAGE.parent / "images"
+
+_LONGEST_CACHE_PATH = 200  # An environment's path is written into binaries, which have room for 255 bytes.
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("CUMATRIX_CACHE") or platformdirs.user_cache_dir("cumatrix"))
+    folder = folder.expanduser().resolve()
+    remedy = "Set CUMATRIX_CACHE to another folder."
+    if len(os.fsencode(folder)) > _LONGEST_CACHE_PATH or set(str(folder)) & set("\"'$`\\:\n"):
+        raise BadInput(
+            f"The cache's path {folder} is written into scripts and binaries, so it must be at most "
+            f"{_LONGEST_CACHE_PATH} bytes, with no quote, backslash, colon or dollar sign. {remedy}"
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"Can't make the cache at {folder}: {error.strerror}. {remedy}") from error
+    return folder
+
+
+def digest(value: object) -> str:
+    """A short name for plain data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=1, default=str) + "\n")
+
+
+def file_lock(cache: Path, name: str) -> filelock.BaseFileLock:
+    (cache / "locks").mkdir(exist_ok=True)
+    return filelock.FileLock(cache / "locks" / name, thread_local=False)
+
+
+@contextlib.contextmanager
+def exclusive(cache: Path, name: str) -> Iterator[None]:
+    """Keep out every other thread and process that uses this cache and asks for this name."""
+    lock = file_lock(cache, name)
+    while not lock.is_locked:
+        interrupt.check()
+        with contextlib.suppress(filelock.Timeout):
+            lock.acquire(timeout=interrupt.POLL_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""Resolve cells, lock them, and install their packages."""

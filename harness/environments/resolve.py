@@ -1,0 +1,192 @@
+"""From a cell to its locked environment."""
+
+import contextlib
+import dataclasses
+import datetime
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from harness.environments import locked
+from harness.environments.conda import CondaForge, Solution
+from harness.environments.indexes import Indexes
+from harness.environments.locked import Environment, Pin
+from harness.environments.sources import Sources
+from harness.environments.store import Store
+from harness.environments.wheels import Question, Wheels
+from harness.errors import Unsupported
+from harness.matrix import values
+from harness.matrix.cells import Cell
+from harness.matrix.requires import conda_name
+
+TORCH = "torch"
+# These link against one build of torch, so they come from where it does.
+_COMPANIONS = ("torchvision", "torchaudio")
+# conda's torch links libprotobuf, and PyPI's protobuf wheel, with a copy of its own, crashes beside it.
+_BINDINGS = ("protobuf",)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Route:
+    """Where a cell's torch and CUDA runtime come from. With nothing set, it is PyPI."""
+
+    torch: Version | None = None
+    pytorch_tag: str | None = None
+    conda: tuple[str, ...] = ()
+    toolkit: tuple[str, ...] = ()
+
+
+class Resolver:
+    def __init__(
+        self, sources: Sources, indexes: Indexes, store: Store, cache: Path, prefer: Collection[str] = ()
+    ) -> None:
+        self._indexes, self._store = indexes, store
+        self._conda = CondaForge(sources, cache, prefer)
+        self._wheels = Wheels(sources, indexes, cache)
+
+    def releases(self, axis: str, value: str, as_of: datetime.datetime | None) -> list[str]:
+        if axis == values.PYTHON or axis.startswith(values.CONDA):
+            found = self._conda.releases(axis.removeprefix(values.CONDA), as_of)
+        else:
+            found = self._indexes.releases(axis, as_of)
+        return values.choose(axis, value, found)
+
+    def resolve(self, cell: Cell) -> Environment:
+        """Raises Unsupported if the cell can't exist, and Fault if we couldn't find out."""
+        environment = self._with_its_torch(cell)
+        for name, value in cell.packages.items():
+            if value == values.NONE and name in environment.versions:
+                raise Unsupported(f"{name} is `none` in this cell, but another package needs it.")
+        return environment
+
+    def _with_its_torch(self, cell: Cell) -> Environment:
+        if any(wheel.name == TORCH for wheel in cell.wheels):
+            return self._solve(cell, _Route())
+        if pinned := _pinned_torch(cell):
+            return self._solve(cell, _route(cell, pinned))
+        plain = self._solve(cell, _Route())
+        if cell.variant is None:
+            return plain
+        torch = plain.provider(TORCH)
+        if torch is None:
+            return self._solve(cell, _Route(toolkit=cell.variant.toolkit))
+        for route in self._routes_down_from(cell, Version(torch.version)):
+            with contextlib.suppress(Unsupported):
+                return self._solve(cell, route)
+        raise Unsupported(
+            f"No torch for CUDA {cell.variant.cuda} on Python {cell.python} fits this cell. Add a `torch` axis to "
+            "see why one doesn't."
+        )
+
+    def _routes_down_from(self, cell: Cell, newest: Version) -> Iterator[_Route]:
+        for release in sorted(self._indexes.releases(TORCH, cell.as_of), reverse=True):
+            if release <= newest and not release.is_prerelease:
+                with contextlib.suppress(Unsupported):
+                    yield _route(cell, release)
+
+    def _solve(self, cell: Cell, route: _Route) -> Environment:
+        cuda = cell.variant.cuda if cell.variant else None
+        specs = [f"python {cell.python}.*", *route.conda, *route.toolkit, *cell.conda_specs()]
+        limits: list[str] = []
+        while True:
+            solution = self._conda.solve(specs, limits, cuda, cell.as_of)
+            question = self._question(cell, route, solution)
+            try:
+                wheels = self._wheels.resolve(question)
+            except Unsupported:
+                if limits or not (limits := self._make_room(question, solution, specs)):
+                    raise
+                continue
+            companions = [name for name in _COMPANIONS if name in wheels]
+            if route.conda and companions:
+                specs += [f"{name} =={wheels[name].version}" for name in companions]
+                continue
+            return _environment(cell, route, solution, list(wheels.values()))
+
+    def _question(self, cell: Cell, route: _Route, solution: Solution) -> Question:
+        interpreter = _environment(cell, route, solution, []).interpreter
+        elsewhere: dict[str, str] = {}
+        if route.pytorch_tag and route.torch:
+            source = f"{locked.PYTORCH}/{route.pytorch_tag}"
+            elsewhere = {name: source for name in (TORCH, *_COMPANIONS) if self._indexes.files(source, name)}
+            listed = (self._indexes.files(source, TORCH) or {}).values()
+            if route.torch not in {values.version(file.version or "") for file in listed}:
+                raise Unsupported(f"PyTorch's index has no torch {route.torch}.")
+        return Question(
+            python=self._store.assemble(interpreter) / "bin/python",
+            python_series=interpreter.python_series,
+            requirements=cell.requirements(),
+            as_of=cell.as_of,
+            local=cell.wheels,
+            constraints=[f"{TORCH}=={route.torch}"] if route.torch else [],
+            provided={p.distribution: p.version for p in solution.pins if p.distribution and values.version(p.version)},
+            elsewhere=elsewhere,
+        )
+
+    def _make_room(self, question: Question, solution: Solution, specs: Sequence[str]) -> list[str]:
+        """Limits on the distributions that conda chose freely, such as numpy, where they block the wheels."""
+        chosen = {conda_name(spec) for spec in specs if spec != conda_name(spec)}
+        movable = [pin for pin in solution.pins if pin.distribution in question.provided and pin.name not in chosen]
+        if not movable:
+            return []
+        fixed = {name: v for name, v in question.provided.items() if all(name != p.distribution for p in movable)}
+
+        def wheels_beside(provided: Mapping[str, str]) -> dict[str, Pin]:
+            return self._wheels.resolve(dataclasses.replace(question, provided=provided))
+
+        free = wheels_beside(fixed)
+        limits = []
+        for pin in movable:
+            if wanted := free.get(pin.distribution or ""):
+                try:
+                    wheels_beside({**fixed, wanted.name: pin.version})
+                except Unsupported:
+                    limits.append(f"{pin.name} <={wanted.version},!={pin.version}")
+        return limits
+
+
+def _pinned_torch(cell: Cell) -> Version | None:
+    def applies(requirement: Requirement) -> bool:
+        return canonicalize_name(requirement.name) == TORCH and requirement.marker is None
+
+    clauses = [clause for requirement in filter(applies, cell.requirements()) for clause in requirement.specifier]
+    return next((values.version(clause.version) for clause in clauses if clause.operator == "=="), None)
+
+
+def _route(cell: Cell, torch: Version) -> _Route:
+    variant = cell.variant
+    if torch.local:
+        if variant and torch.local != variant.tag:
+            raise Unsupported(f"torch {torch} isn't built for CUDA {variant.cuda}.")
+        return _Route(torch, pytorch_tag=torch.local)
+    if variant is None or _offers(variant.torch.pypi, torch):
+        return _Route(torch)
+    if cell.torch_from == "conda-forge":
+        if not variant.torch.conda_forge:
+            raise Unsupported(f"The variant names no conda-forge build of torch for CUDA {variant.cuda}.")
+        return _Route(
+            torch, conda=(f"pytorch =={torch} {variant.torch.conda_forge}", *_BINDINGS), toolkit=variant.toolkit
+        )
+    if not _offers(variant.torch.pytorch, torch):
+        raise Unsupported(
+            f"PyTorch has no torch {torch} for CUDA {variant.cuda}. `torch-from: conda-forge` may have one."
+        )
+    return _Route(Version(f"{torch}+{variant.tag}"), pytorch_tag=variant.tag)
+
+
+def _offers(releases: str | None, torch: Version) -> bool:
+    return releases is not None and SpecifierSet(releases).contains(torch, prereleases=True)
+
+
+def _environment(cell: Cell, route: _Route, solution: Solution, wheels: Sequence[Pin]) -> Environment:
+    layers = locked.stack(
+        [*solution.pins, *wheels],
+        interpreter=solution.closure(["python"]),
+        torch=solution.closure(map(conda_name, route.conda)),
+        toolkit={"cuda-version", *map(conda_name, route.toolkit)},
+    )
+    return Environment(layers, cell.variant.cuda if cell.variant else None, cell.as_of)

@@ -1,0 +1,155 @@
+"""The cache: each package installed once, and environments made of hard links to those files."""
+
+import contextlib
+import errno
+import json
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from harness import disk, interrupt
+from harness.environments import trees, unpack
+from harness.environments.indexes import Indexes, refuse_other_bytes
+from harness.environments.locked import FILE, Environment, Pin
+from harness.environments.sources import Sources
+from harness.environments.trees import Tree
+from harness.errors import Fault
+from harness.progress import Progress, size
+
+_SLOW_BYTES = 50_000_000
+
+
+class Store:
+    """A folder counts as complete only while the receipt beside it, written last, holds its seal."""
+
+    def __init__(self, cache: Path, sources: Sources, indexes: Indexes, progress: Progress) -> None:
+        self.cache = cache
+        self._sources, self._indexes, self._progress = sources, indexes, progress
+        self._failed: dict[str, Fault] = {}
+
+    @staticmethod
+    def key(pin: Pin, environment: Environment) -> str:
+        python = f"-py{environment.python_series}" if pin.distribution else ""
+        return f"{pin.name}-{pin.version}-{pin.sha256}{python}"
+
+    def missing(self, environments: Iterable[Environment]) -> list[Pin]:
+        wanted = {self.key(pin, environment): pin for environment in environments for pin in environment.pins}
+        return [pin for key, pin in wanted.items() if not _receipt(self.cache / "packages" / key).exists()]
+
+    def tree(self, pin: Pin, environment: Environment) -> Tree:
+        """A package's files, installed now if they are missing or damaged."""
+        key = self.key(pin, environment)
+        root = self.cache / "packages" / key
+        with disk.exclusive(self.cache, key):
+            if key in self._failed:
+                raise self._failed[key]
+            if (receipt := _intact(root)) is None:
+                if _receipt(root).exists():
+                    self._progress.say(f"{pin.name} {pin.version} was changed in the cache; installing it again.")
+                try:
+                    receipt = {"prefixed": self._install(pin, environment, root), "seal": trees.seal(root)}
+                    disk.write_json(_receipt(root), receipt)
+                except (Fault, OSError) as error:
+                    _discard(root)
+                    self._failed[key] = error if isinstance(error, Fault) else self._disk_fault(pin.filename, error)
+                    raise self._failed[key] from error
+        return Tree(root, receipt["prefixed"])
+
+    def prefix(self, environment: Environment) -> Path:
+        return self.cache / "environments" / environment.id
+
+    def seal(self, environment: Environment) -> str | None:
+        """The seal of an assembled environment that is as we made it, or else None."""
+        receipt = _intact(self.prefix(environment))
+        return receipt["seal"] if receipt else None
+
+    def assemble(self, environment: Environment) -> Path:
+        prefix = self.prefix(environment)
+        with disk.exclusive(self.cache, environment.id):
+            if _intact(prefix) is None:
+                parts = [self.tree(pin, environment) for pin in environment.pins]
+                try:
+                    _discard(prefix)
+                    prefix.mkdir(parents=True)
+                    for tree in parts:
+                        interrupt.check()
+                        _lay_down(tree, prefix)
+                    disk.write_json(_receipt(prefix), {"seal": trees.seal(prefix)})
+                except OSError as error:
+                    raise self._disk_fault("an environment", error) from error
+        return prefix
+
+    def _install(self, pin: Pin, environment: Environment, root: Path) -> dict[str, str]:
+        _discard(root)
+        work = root.with_name(f"{root.name}.partial")
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir(parents=True)
+        archive = work / pin.filename
+        label = f"{pin.name} {pin.version}" + (f" ({size(pin.size)})" if pin.size else "")
+        try:
+            if pin.source != FILE:
+                with self._progress.task(f"Downloading {label}", pin.size, (pin.size or 0) > _SLOW_BYTES) as advance:
+                    self._indexes.download(pin, archive, advance)
+            elif pin.path is None:
+                raise Fault(f"The lock's {pin.filename} isn't the file in `requires`. Run `cumatrix lock --upgrade`.")
+            else:
+                refuse_other_bytes(pin, disk.sha256(shutil.copyfile(pin.path, archive)))
+            with self._progress.task(f"Installing {label}"):
+                if not pin.distribution or pin in environment.interpreter.pins:
+                    return unpack.conda_package(pin, environment, archive, root)
+                python = self.assemble(environment.interpreter) / "bin/python"
+                if pin.is_conda:
+                    prefixed = unpack.conda_package(pin, environment, archive, root)
+                else:
+                    prefixed = unpack.python_package(pin, environment, archive, root, python, self._sources)
+                unpack.compile_bytecode(root, python)
+                return prefixed
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+    def _disk_fault(self, what: str, error: OSError) -> Fault:
+        return Fault(
+            f"Can't install {what} in {self.cache}: {error.strerror or error}. "
+            "Free some space there, or move the cache with CUMATRIX_CACHE."
+        )
+
+
+def _receipt(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.json")
+
+
+def _intact(folder: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(OSError, ValueError):
+        receipt: dict[str, Any] = json.loads(_receipt(folder).read_text(encoding="utf-8"))
+        if receipt["seal"] and receipt["seal"] == trees.seal(folder):
+            return receipt
+    return None
+
+
+def _discard(folder: Path) -> None:
+    _receipt(folder).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _lay_down(tree: Tree, prefix: Path) -> None:
+    for name, entry in trees.walk(tree.root):
+        target = f"{prefix}/{name}"
+        if entry.is_dir(follow_symlinks=False):
+            os.makedirs(target, exist_ok=True)
+            continue
+        if os.path.lexists(target):  # Namespace packages ship the same __init__.py; the upper one wins.
+            os.unlink(target)
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry), target)
+        elif name in tree.prefixed:
+            Path(target).write_bytes(tree.relocated(name, str(prefix)))
+            shutil.copymode(entry, target)
+        else:
+            try:
+                os.link(entry, target)
+            except OSError as error:
+                if error.errno not in (errno.EMLINK, errno.EPERM, errno.EXDEV, errno.ENOTSUP):
+                    raise
+                shutil.copy2(entry, target)

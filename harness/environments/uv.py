@@ -1,0 +1,41 @@
+"""Running uv, with our settings and none of the caller's."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from harness import interrupt
+from harness.environments.sources import Sources, without_addresses
+from harness.errors import Fault
+
+_KEPT = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
+_DROPPED = ("UV_", "PIP_", "PYTHON", "CONDA", "VIRTUAL_ENV", "RUST_LOG", "FORCE_COLOR")
+
+
+def run(sources: Sources, cache: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
+    env = {name: value for name, value in os.environ.items() if name in _KEPT or not name.startswith(_DROPPED)}
+    # A variable keeps the mirror's password out of the process list.
+    env |= {"UV_DEFAULT_INDEX": sources.pypi, "UV_NO_WRAP": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    settings = ["--no-config", "--no-python-downloads", "--color=never", "--no-progress", f"--cache-dir={cache}"]
+    return interrupt.run([find_uv_bin(), *arguments, *settings], env)
+
+
+def complaint(stderr: str) -> str:
+    """uv's error on one line, without the warnings before it and the hints after it."""
+    start = re.search(r"^\s*(error:|\u00d7)", stderr, re.MULTILINE)
+    text = stderr[start.end() if start else 0 :].split("hint:")[0]
+    return without_addresses(" ".join(re.sub("[\u2500-\u25ff]", " ", text).split()))
+
+
+def pytorch_index(sources: Sources, cache: Path, python: str) -> str:
+    """The address of PyTorch's own index. uv knows it, and tells it only by logging a request."""
+    if sources.pytorch:
+        return sources.pytorch
+    asked = ["pip", "install", "torch", "--torch-backend=cpu", "--dry-run", "--offline", "--verbose"]
+    log = run(sources, cache / "empty", *asked, f"--python={python}", f"--target={cache / 'empty'}").stderr
+    if found := re.search(r"(https://\S+/)cpu/torch/", log):
+        return found[1]
+    raise Fault("uv doesn't say where PyTorch's index is. Set CUMATRIX_TORCH_INDEX to its address.")

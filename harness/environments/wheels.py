@@ -1,0 +1,152 @@
+"""Resolving a cell's wheels with uv, at the cell's date."""
+
+import datetime
+import functools
+import re
+import tempfile
+import tomllib
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from packaging import tags
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from harness.environments import uv
+from harness.environments.indexes import Indexes
+from harness.environments.locked import FILE, GLIBC, PYPI, Pin
+from harness.environments.sources import Sources
+from harness.errors import Fault, Unsupported
+from harness.matrix.requires import LocalWheel
+
+UV_PLATFORM = f"--python-platform=x86_64-manylinux_{GLIBC.replace('.', '_')}"
+
+
+@dataclass(frozen=True)
+class Question:
+    python: Path
+    python_series: str
+    requirements: Sequence[Requirement]
+    as_of: datetime.datetime | None
+    local: Sequence[LocalWheel] = ()
+    constraints: Sequence[str] = ()
+    provided: Mapping[str, str] = field(default_factory=dict)
+    """The versions of the distributions that conda installs."""
+    elsewhere: Mapping[str, str] = field(default_factory=dict)
+    """The source of each project that isn't to come from PyPI."""
+
+
+class Wheels:
+    def __init__(self, sources: Sources, indexes: Indexes, cache: Path) -> None:
+        self._sources, self._indexes, self._cache = sources, indexes, cache
+
+    def resolve(self, question: Question) -> dict[str, Pin]:
+        """The pins by name. What conda provides is resolved against, and left out."""
+        if not question.requirements and not question.local:
+            return {}
+        with tempfile.TemporaryDirectory(prefix="cumatrix-") as scratch:
+            folder = Path(scratch)
+            done = uv.run(self._sources, self._cache / "uv", *self._arguments(question, folder))
+            if done.returncode:
+                raise self._explain(question, done.stderr)
+            packages = tomllib.loads(done.stdout).get("packages", [])
+            return {
+                package["name"]: self._pin(question, package, folder)
+                for package in packages
+                if package["name"] not in question.provided
+            }
+
+    def _arguments(self, question: Question, folder: Path) -> list[str | Path]:
+        wanted = [*map(str, question.requirements), *(f"{w.name} @ {w.path.as_uri()}" for w in question.local)]
+        # uv can't see what conda installs, so it gets wheels that hold nothing but a name and a version.
+        stand_ins = [f"{name} @ {_stand_in(folder, name, v).as_uri()}" for name, v in question.provided.items()]
+        (folder / "requires.in").write_text("\n".join(wanted), encoding="utf-8")
+        (folder / "constraints.txt").write_text("\n".join([*question.constraints, *stand_ins]), encoding="utf-8")
+        arguments: list[str | Path] = ["pip", "compile", "requires.in", "--constraints=constraints.txt"]
+        arguments += [f"--directory={folder}", f"--python={question.python}", UV_PLATFORM, "--format=pylock.toml"]
+        if question.as_of:
+            arguments.append(f"--exclude-newer={question.as_of.isoformat()}")
+        for project, source in question.elsewhere.items():
+            # One project's page, not the whole index, which also has stale copies of PyPI's packages.
+            # It gives no upload times, so the date can't apply to it.
+            arguments.append(f"--find-links={self._indexes.address(source)}{project}/")
+            arguments.append(f"--exclude-newer-package={project}=false")
+        return arguments
+
+    def _explain(self, question: Question, stderr: str) -> Fault | Unsupported:
+        reason = uv.complaint(stderr)
+        if not reason.startswith("No solution found"):
+            return Fault(f"uv can't resolve the wheels: {reason[:600]}")
+        # uv also finds no solution when the index refuses a page or gives no upload times, so look at
+        # the page of every project that it blames.
+        if re.search(r"\b40[13] (Unauthorized|Forbidden)", stderr):
+            return Fault("The package index refused a request (401 or 403). Check its credentials.")
+        blamed = re.findall(r"([\w.-]+)(?:\[\S*\])?(?:[<>=!~]=?\d| was not found)|no versions? of ([\w.-]+)", reason)
+        names = {canonicalize_name(first or second) for first, second in blamed}
+        names |= {canonicalize_name(requirement.name) for requirement in question.requirements}
+        for name in sorted(names - {"python", *question.provided, *question.elsewhere}):
+            self._indexes.files(PYPI, name)
+            if question.as_of:
+                self._indexes.require_upload_times([name])
+        date = f" as of {question.as_of:%Y-%m-%d}" if question.as_of else ""
+        return Unsupported(re.sub(r"^No solution found.*?dependencies:?( cause:)?", f"No solution{date}:", reason))
+
+    def _pin(self, question: Question, package: dict[str, Any], folder: Path) -> Pin:
+        name = package["name"]
+        if local := next((wheel for wheel in question.local if wheel.name == name), None):
+            size = local.path.stat().st_size
+            filename = local.path.name
+            return Pin(name, local.version, _build(filename), FILE, filename, local.sha256, size, name, local.path)
+
+        rank = _tag_ranks(question.python_series)
+        fitting = [
+            (min(rank[tag] for tag in supported), index)
+            for index, wheel in enumerate(package.get("wheels", ()))
+            if (supported := parse_wheel_filename(_filename(wheel))[3] & rank.keys())
+        ]
+        file = package["wheels"][min(fitting)[1]] if fitting else package.get("sdist")
+        if file is None:
+            raise Fault(f"uv chose {name} from a source that can't be locked. Name a release, or a wheel's file.")
+        filename, source = _filename(file), question.elsewhere.get(name, PYPI)
+        if source != PYPI and filename not in (self._indexes.files(source, name) or {}):
+            raise Unsupported(
+                f"PyTorch's index has no {source.partition('/')[2]} build of {name} {package['version']}."
+            )
+        sha256 = file.get("hashes", {}).get("sha256") or self._indexes.fetch(file["url"], source, folder / filename)
+        return Pin(name, package["version"], _build(filename), source, filename, sha256, file.get("size"), name)
+
+
+def _filename(file: dict[str, Any]) -> str:
+    return str(file.get("name") or unquote(urlsplit(file["url"]).path.rpartition("/")[2]))
+
+
+def _build(filename: str) -> str:
+    return filename.removesuffix(".whl").split("-", 2)[2] if filename.endswith(".whl") else "source"
+
+
+@functools.cache
+def _tag_ranks(python_series: str) -> dict[tags.Tag, int]:
+    """The wheel tags that fit the lock's platform, best first."""
+    legacy = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+    glibcs = range(int(GLIBC.split(".")[1]), 4, -1)
+    names = [name for minor in glibcs for name in (f"manylinux_2_{minor}", legacy.get(minor)) if name]
+    platforms = [f"{name}_x86_64" for name in (*names, "linux")]
+    python = tuple(map(int, python_series.split(".")))
+    interpreter = f"cp{python[0]}{python[1]}"
+    abis = [interpreter + ("m" if python < (3, 8) else "")]
+    fitting = [*tags.cpython_tags(python, abis, platforms), *tags.compatible_tags(python, interpreter, platforms)]
+    return {tag: rank for rank, tag in enumerate(fitting)}
+
+
+def _stand_in(folder: Path, name: str, version: str) -> Path:
+    stem = f"{name.replace('-', '_')}-{version}"
+    path = folder / f"{stem}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{stem}.dist-info/RECORD", "".join(f"{name},,\n" for name in wheel.namelist()))
+    return path

@@ -1,0 +1,26 @@
+"""Everything that can go wrong. A message names the place, the cause and the way out."""
+
+
+class CumatrixError(Exception):
+    exit_status = 3
+
+
+class BadInput(CumatrixError):
+    """A mistake in the arguments, the matrix file or the lock."""
+
+    exit_status = 2
+
+
+class Fault(CumatrixError):
+    """We or the machine failed, not the libraries. It becomes the outcome `error`."""
+
+
+class Unsupported(CumatrixError):
+    """The cell can't exist. It becomes the outcome `unsupported`."""
+
+
+class Interrupted(CumatrixError):
+    exit_status = 130
+
+    def __init__(self) -> None:
+        super().__init__("Interrupted.")

@@ -1,0 +1,1 @@
+"""Find, lease, check and simulate GPUs."""

@@ -1,0 +1,98 @@
+"""The GPUs of this machine, and which of them the caller's CUDA_VISIBLE_DEVICES lets us use."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pynvml
+
+from harness import disk
+from harness.errors import Fault
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    """As NVML and nvidia-smi count, which is by PCI bus."""
+    uuid: str
+    name: str
+    capability: str
+
+
+@dataclass(frozen=True)
+class Machine:
+    driver: str | None = None
+    gpus: tuple[Gpu, ...] = ()
+    usable: tuple[Gpu, ...] = ()
+
+
+def discover() -> Machine:
+    """Raises Fault if there are GPUs and their driver doesn't work."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        absent = error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        if absent and not _card_on_the_bus():
+            return Machine()
+        raise _broken(f"NVML says: {error}") from error
+    try:
+        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        gpus = tuple(_describe(index, handle) for index, handle in enumerate(handles))
+        whole = [gpu for gpu, handle in zip(gpus, handles, strict=True) if not _partitioned(handle)]
+        driver = pynvml.nvmlSystemGetDriverVersion()
+    except pynvml.NVMLError as error:
+        raise _broken(f"NVML says: {error}") from error
+    finally:
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+    visible = _visible_to_cuda() if whole else []
+    if whole and not visible and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        raise _broken("NVML lists GPUs, and CUDA sees none")
+    return Machine(driver, gpus, tuple(gpu for gpu in whole if gpu.uuid in visible))
+
+
+def _describe(index: int, handle: object) -> Gpu:
+    capability = ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(handle)))
+    return Gpu(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), capability)
+
+
+def _partitioned(handle: object) -> bool:
+    """A GPU in MIG mode can't be leased whole: its slices may be other people's."""
+    try:
+        return bool(pynvml.nvmlDeviceGetMigMode(handle)[0])
+    except pynvml.NVMLError:
+        return False
+
+
+def _visible_to_cuda() -> list[str]:
+    """Only the driver knows what an index means: by default it counts fastest first, and NVML doesn't."""
+    command = [sys.executable, "-P", str(disk.INCELL / "gpu_check.py")]
+    try:
+        printed = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
+    except subprocess.SubprocessError as error:
+        raise _broken("listing the GPUs through CUDA crashed or hung") from error
+    report = json.loads(printed.splitlines()[-1])
+    if "error" in report:
+        raise _broken(report["error"])
+    return list(report["uuids"])
+
+
+def _card_on_the_bus() -> bool:
+    for device in PCI_DEVICES.glob("*"):
+        with contextlib.suppress(OSError):
+            if (device / "vendor").read_text().strip() == "0x10de" and (device / "class").read_text()[:4] == "0x03":
+                return True
+    return False
+
+
+def _broken(cause: str) -> Fault:
+    return Fault(
+        f"This machine has an NVIDIA GPU, but no working driver ({cause}). Install or repair the NVIDIA "
+        "driver (450.80.02 or later for CUDA 11), or pass --gpus simulated."
+    )

@@ -1,0 +1,53 @@
+"""Put the simulated driver where Python code looks for the real one."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from typing import Any
+
+from .cuda import Cuda
+from .exports import Library
+from .machine import COUNT_VARIABLE, MARKS_VARIABLE, Machine
+from .nvml import Nvml
+from .torch_entry import TorchEntry
+
+
+class _BeforeTorchCuda:
+    """An import hook that finds nothing. torch.cuda binds the entry points as it is imported."""
+
+    def __init__(self, entry: TorchEntry) -> None:
+        self._entry = entry
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if name == "torch.cuda":
+            self._entry.patch(sys.modules.get("torch._C"))
+
+
+def install() -> None:
+    if COUNT_VARIABLE not in os.environ or MARKS_VARIABLE not in os.environ:
+        return
+    machine = Machine()
+    cuda, nvml = Cuda(machine), Nvml(machine)
+    libraries = {"libcuda.so": cuda, "libcuda.so.1": cuda, "libnvidia-ml.so": nvml, "libnvidia-ml.so.1": nvml}
+    real_open, real_find = ctypes.CDLL.__init__, ctypes.CDLL.__getitem__
+
+    def open_library(self: Any, name: Any, *arguments: Any, **keywords: Any) -> None:
+        library = libraries.get(name) if isinstance(name, str) else None
+        real_open(self, None if library else name, *arguments, **keywords)
+        if library:
+            self._name, self._simulated = name, library
+
+    def find_function(self: Any, name: Any) -> Any:
+        library: Library | None = vars(self).get("_simulated")
+        if library is None:
+            return real_find(self, name)
+        # By address, so that the caller gets a function with no declared arguments, as from dlsym.
+        function = self._FuncPtr(library.address(name))
+        function.__name__ = name
+        return function
+
+    ctypes.CDLL.__init__ = open_library  # type: ignore[method-assign]
+    ctypes.CDLL.__getitem__ = find_function  # type: ignore[method-assign]
+    sys.meta_path.insert(0, _BeforeTorchCuda(TorchEntry(cuda)))

@@ -1,0 +1,123 @@
+"""What `--gpus` comes to on this machine, and what each scenario gets of it."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.errors import BadInput, Fault
+from harness.gpus.discover import Gpu, Machine
+from harness.matrix.model import GpuRequest, Scenario
+from harness.progress import counted
+
+Kind = Literal["real", "simulated", "none"]
+
+_PCI_ORDER = "PCI_BUS_ID"
+
+
+@dataclass(frozen=True)
+class Supply:
+    kind: Kind
+    why: str
+    gpus: tuple[Gpu, ...] = ()
+    machine: Machine | None = None
+    broken: bool = False
+    """Real GPUs were wanted and can't be had. `why` says what to do."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one scenario gets."""
+
+    kind: Kind = "none"
+    count: int = 0
+    skip: str | None = None
+    error: str | None = None
+
+
+def check_spelling(option: str) -> str:
+    option = option.strip("\"'")  # Docker's own `device=A,B` needs these quotes, so people bring them along.
+    if not re.fullmatch(r"auto|all|simulated|none|[1-9][0-9]*|device=[\w-]+(,[\w-]+)*", option):
+        raise BadInput(f"--gpus can't be `{option}`. Use auto, all, a count, device=A,B, simulated or none.")
+    return option
+
+
+def supply(option: str, strict: bool, discover: Callable[[], Machine]) -> Supply:
+    if option == "simulated":
+        return Supply("simulated", "simulated, as asked. No kernel runs on them.")
+    if option == "none":
+        return Supply("none", "none, as asked.")
+    try:
+        machine = discover()
+        if option == "auto" and not machine.gpus:
+            if strict:
+                return Supply("none", "none. This machine has none, and --strict forbids simulating unasked.")
+            return Supply("simulated", "simulated, because this machine has none. No kernel runs on them.")
+        if option == "auto" and not machine.usable:
+            return Supply("none", f"none. {_none_usable()}", machine=machine)
+        gpus = _select(option, machine)
+    except Fault as error:
+        return Supply("real", str(error), broken=True)
+    names = ", ".join(f"{gpu.index}: {gpu.name}" for gpu in gpus)
+    return Supply("real", f"{len(gpus)} real ({names}), driver {machine.driver}.", gpus, machine)
+
+
+def _none_usable() -> str:
+    return "Every GPU is hidden by CUDA_VISIBLE_DEVICES or is in MIG mode. Free one, or pass --gpus simulated."
+
+
+def _select(option: str, machine: Machine) -> tuple[Gpu, ...]:
+    if not machine.gpus:
+        raise Fault(
+            f"--gpus {option} asks for real GPUs, and this machine has no NVIDIA driver or no GPU. Install the "
+            "NVIDIA driver (450.80.02 or later for CUDA 11), or pass --gpus simulated."
+        )
+    if not machine.usable:
+        raise Fault(_none_usable())
+    if option.isdigit() and int(option) > len(machine.usable):
+        raise Fault(f"--gpus {option} asks for more than the {len(machine.usable)} that we may use. Ask for fewer.")
+    if not option.startswith("device="):
+        return machine.usable[: int(option) if option.isdigit() else None]
+    chosen = set()
+    for name in option.removeprefix("device=").split(","):
+        found = [g for g in machine.usable if name == str(g.index) or (name[:4] == "GPU-" and g.uuid.startswith(name))]
+        if len(found) != 1:
+            usable = ", ".join(f"{gpu.index} ({gpu.uuid})" for gpu in machine.usable)
+            raise BadInput(f"--gpus names `{name}`, which isn't one GPU inside CUDA_VISIBLE_DEVICES. Use: {usable}.")
+        chosen.add(found[0])
+    return tuple(gpu for gpu in machine.usable if gpu in chosen)
+
+
+def share(scenario: Scenario, cuda_cell: bool, supply: Supply, isolated: bool) -> Share:
+    request = scenario.gpus
+    if request is None:
+        if not cuda_cell or supply.kind != "real":
+            return Share()
+        request = GpuRequest()
+    if request.count == 0:
+        return Share()
+    if supply.broken:
+        return Share(error=supply.why)
+    needs = f"It needs {counted(request.count, 'GPU')}"
+    if supply.kind == "none":
+        return Share(skip=f"{needs}, and this run has {supply.why}")
+    if supply.kind == "simulated":
+        no_kernels = "It runs kernels, which simulated GPUs can't."
+        return Share("simulated", request.count, skip=no_kernels if request.kernels else None)
+    if request.count > len(supply.gpus):
+        return Share(skip=f"{needs}, and this run has {len(supply.gpus)}.")
+    other_order = request.by == "index" and scenario.env.get("CUDA_DEVICE_ORDER", _PCI_ORDER) != _PCI_ORDER
+    if not isolated and (request.by == "unset" or other_order):
+        if supply.machine and len(supply.gpus) < len(supply.machine.gpus):
+            return Share(skip="Outside a container it can reach every GPU, and this run may not use them all.")
+        return Share("real", len(supply.gpus))
+    return Share("real", request.count)
+
+
+def variables(request: GpuRequest, granted: Sequence[tuple[int, str]]) -> dict[str, str]:
+    """Name a scenario's GPUs, each given as its index where the scenario runs and its UUID."""
+    named = {"CUDA_DEVICE_ORDER": _PCI_ORDER}
+    if request.by != "unset":
+        shown = granted[: request.count] if request.visible is None else [granted[i] for i in request.visible]
+        named["CUDA_VISIBLE_DEVICES"] = ",".join(uuid if request.by == "uuid" else str(i) for i, uuid in shown)
+    return named

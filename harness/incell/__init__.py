@@ -1,0 +1,1 @@
+"""Scripts that run inside cells: the standard library and Python 3.7's syntax only."""

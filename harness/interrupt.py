@@ -1,0 +1,64 @@
+"""Stopping on Ctrl-C or SIGTERM. Only the main thread gets signals, so the others poll `requested`."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from harness.errors import Interrupted
+
+POLL_SECONDS = 0.1
+
+requested = threading.Event()
+
+
+def listen() -> None:
+    def stop(number: int, frame: object) -> None:
+        # A second signal must not break into the clean-up that the first began.
+        if not requested.is_set():
+            requested.set()
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, stop)
+
+
+def check() -> None:
+    if requested.is_set():
+        raise Interrupted
+
+
+def sleep(seconds: float) -> None:
+    requested.wait(seconds)
+    check()
+
+
+def run(
+    command: Sequence[str | Path], env: Mapping[str, str], stop_with: int = signal.SIGKILL
+) -> subprocess.CompletedProcess[str]:
+    """Run a command in a process group of its own, which gets `stop_with` if we are interrupted."""
+    check()
+    with subprocess.Popen(
+        command,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            while True:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output = process.communicate(timeout=POLL_SECONDS)
+                    return subprocess.CompletedProcess(command, process.returncode, *output)
+                check()
+        except BaseException:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, stop_with)
+            raise

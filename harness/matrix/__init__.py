@@ -1,0 +1,1 @@
+"""Read and check matrix.yaml, and expand it into cells."""

@@ -1,0 +1,136 @@
+"""Cells, and how a suite's axes expand into them."""
+
+import datetime
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from harness import disk
+from harness.errors import BadInput
+from harness.matrix import matcher, values
+from harness.matrix.file import Suite, Typed
+from harness.matrix.model import TorchFrom, Variant
+from harness.matrix.requires import LocalWheel, conda_name
+
+MOST_CELLS = 20_000
+
+Expand = Callable[[str, str, datetime.datetime | None], Sequence[str]]
+"""Gives the releases that an axis's name and value come to at a date."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One value on each axis, and all else that decides an environment. It needs no matrix file."""
+
+    python: str
+    axes: Mapping[str, str] = field(default_factory=dict)
+    requires: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    wheels: tuple[LocalWheel, ...] = ()
+    as_of: datetime.datetime | None = None
+    variant: Variant | None = None
+    torch_from: TorchFrom = "pytorch"
+    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    """The words, such as `latest`, that chose an axis's value."""
+
+    @cached_property
+    def id(self) -> str:
+        """Names the inputs: a cell with the same id needs no new lock."""
+        variant = self.variant and [self.variant.model_dump(exclude_defaults=True), self.torch_from]
+        wheels = sorted(wheel.sha256 for wheel in self.wheels)
+        inputs = [dict(self.axes), sorted(self.requires), sorted(self.conda), wheels, self.as_of, variant]
+        return disk.digest([self.python, *inputs])
+
+    @property
+    def label(self) -> str:
+        return describe(self.axes) or f"python {self.python}"
+
+    @property
+    def facts(self) -> matcher.Facts:
+        known = {name: (value, *self.aliases.get(name, ())) for name, value in self.axes.items()}
+        return {values.PYTHON: (self.python,)} | known
+
+    @property
+    def packages(self) -> dict[str, str]:
+        """The axes that are packages, conda's among them."""
+        return {name: value for name, value in self.axes.items() if name not in (values.PYTHON, values.CUDA)}
+
+    def requirements(self) -> list[Requirement]:
+        """What the wheels must satisfy. An axis wins over `requires`, whose extras it keeps."""
+        kept: list[Requirement] = []
+        extras: dict[str, set[str]] = {}
+        for requirement in map(Requirement, self.requires):
+            if (name := canonicalize_name(requirement.name)) in self.axes:
+                extras.setdefault(name, set()).update(requirement.extras)
+            else:
+                kept.append(requirement)
+        for axis, value in self.packages.items():
+            if value != values.NONE and not axis.startswith(values.CONDA):
+                kept.append(Requirement(f"{axis}[{','.join(sorted(extras.get(axis, ())))}]=={value}"))
+        return kept
+
+    def conda_specs(self) -> list[str]:
+        kept = [spec for spec in self.conda if values.CONDA + conda_name(spec) not in self.axes]
+        return kept + [
+            f"{name.removeprefix(values.CONDA)} {value}.*"
+            for name, value in self.packages.items()
+            if value != values.NONE and name.startswith(values.CONDA)
+        ]
+
+
+def describe(axes: Mapping[str, str]) -> str:
+    return ", ".join(
+        value if name == values.CUDA and value != values.NONE else f"{name} {value}" for name, value in axes.items()
+    )
+
+
+def expand(suite: Suite, default_python: str, releases: Expand) -> list[Cell]:
+    """A suite's cells, in the file's order: the product of its axes less `exclude`, then `include`."""
+
+    def choices(name: str, typed: Sequence[Typed]) -> dict[str, tuple[str, ...]]:
+        chosen: dict[str, tuple[str, ...]] = {}
+        for value, where in typed:
+            settled = values.settled(name, value)
+            found = [settled] if settled else releases(name, value, suite.as_of)
+            if not found:
+                date = f" by {suite.as_of:%Y-%m-%d}" if suite.as_of else ""
+                raise BadInput(
+                    f"{where}: `{name}` had no release that is `{value}`{date}. "
+                    f"Check the name and the version{', or move `as-of`' if date else ''}."
+                )
+            for release in found:
+                words = (value,) if value in (values.OLDEST, values.LATEST) else ()
+                chosen[release] = chosen.get(release, ()) + words
+        return chosen
+
+    def product(axes: Mapping[str, Sequence[Typed]]) -> Iterator[Cell]:
+        chosen = {name: choices(name, typed) for name, typed in axes.items()}
+        if (count := math.prod(map(len, chosen.values()))) > MOST_CELLS:
+            raise BadInput(f"{suite.where}: this makes {count} cells, and the limit is {MOST_CELLS}. Use fewer values.")
+        for combination in itertools.product(*chosen.values()):
+            point = dict(zip(chosen, combination, strict=True))
+            yield Cell(
+                python=point.get(values.PYTHON) or suite.python or default_python,
+                axes=point,
+                requires=suite.requires,
+                conda=suite.conda,
+                wheels=tuple(wheel for wheel in suite.wheels if wheel.name not in point),
+                as_of=suite.as_of,
+                variant=suite.variants.get(point.get(values.CUDA, "")),
+                torch_from=suite.torch_from,
+                aliases={name: chosen[name][value] for name, value in point.items()},
+            )
+
+    cells: dict[str, Cell] = {}
+    for cell in product(suite.axes) if suite.axes or not suite.include else ():
+        if not any(matcher.matches(rule, cell.facts) for rule in suite.exclude):
+            cells[cell.id] = cell
+    for included in suite.include:
+        for cell in product(included):
+            cells.setdefault(cell.id, cell)
+    return list(cells.values())

@@ -1,0 +1,239 @@
+"""Turn matrix.yaml into suites, or say all that is wrong with it."""
+
+import contextlib
+import datetime
+import difflib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from harness import disk
+from harness.errors import BadInput
+from harness.matrix import values
+from harness.matrix.document import Document, Place, suggest
+from harness.matrix.matcher import Rule
+from harness.matrix.model import FileKeys, Scenario, SuiteKeys, TorchFrom, Variant
+from harness.matrix.requires import LocalWheel, Requires, conda_spec
+from harness.matrix.wording import reword
+
+ONLY_SUITE = "default"
+
+
+class Typed(NamedTuple):
+    value: str
+    where: str
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    where: str
+    default: bool
+    python: str | None
+    as_of: datetime.datetime | None
+    requires: tuple[str, ...]
+    conda: tuple[str, ...]
+    wheels: tuple[LocalWheel, ...]
+    torch_from: TorchFrom
+    variants: Mapping[str, Variant]
+    axes: Mapping[str, Sequence[Typed]]
+    exclude: tuple[Rule, ...]
+    include: tuple[Mapping[str, Sequence[Typed]], ...]
+    scenarios: Mapping[str, Scenario]
+    packages_named: tuple[Typed, ...]
+    """Names in `when` and `known-bad` that are no axis, which only the lock can vouch for."""
+
+    @property
+    def axis_names(self) -> list[str]:
+        return list(self.axes or (self.include[0] if self.include else ()))
+
+
+@dataclass(frozen=True)
+class MatrixFile:
+    path: Path
+    suites: Mapping[str, Suite]
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent.resolve()
+
+    @property
+    def lock_path(self) -> Path:
+        return self.path.with_suffix(".lock")
+
+
+def read(path: Path) -> MatrixFile:
+    document = Document(path)
+    keys = _validate(document)
+    suites = {
+        name: _SuiteReader(document, keys, own, ("suites", name)).suite(name) for name, own in keys.suites.items()
+    } or {ONLY_SUITE: _SuiteReader(document, keys, SuiteKeys(), ()).suite(ONLY_SUITE)}
+    document.raise_mistakes()
+    return MatrixFile(path, suites)
+
+
+@functools.cache
+def built_in_variants() -> dict[str, Variant]:
+    return _validate(Document(disk.IMAGES / "variants.yaml")).variants
+
+
+def _validate(document: Document) -> FileKeys:
+    if not isinstance(document.data, dict):
+        found = "is empty" if document.data is None else "holds no keys"
+        raise BadInput(f"{document.where(())}: the file {found}. It needs `matrix:` and `scenarios:`.")
+    try:
+        return FileKeys.model_validate(document.data)
+    except ValidationError as errors:
+        for error in errors.errors():
+            place = tuple(part for part in error["loc"] if part != "[key]")
+            document.mistake(place, reword({**error, "loc": place}))
+        document.raise_mistakes()
+        raise
+
+
+class _SuiteReader:
+    """The checks that need more than one key, or the disk."""
+
+    def __init__(self, document: Document, top: FileKeys, own: SuiteKeys, place: Place) -> None:
+        self._document, self._top, self._own, self._place = document, top, own, place
+        self._folder = document.path.parent
+        self._variants = dict(built_in_variants())
+        self._names: list[str] = []
+        self._packages_named: list[Typed] = []
+
+    def suite(self, name: str) -> Suite:
+        requires = Requires()
+        for keys, place in ((self._top, ()), (self._own, self._place)):
+            for index, entry in enumerate(keys.requires):
+                with self._checking((*place, "requires", index)):
+                    requires.add(entry, self._folder)
+            for variant_name, variant in keys.variants.items():
+                self._variants[variant_name.lower()] = variant
+                for index, spec in enumerate(variant.toolkit):
+                    with self._checking((*place, "variants", variant_name, "toolkit", index)):
+                        conda_spec(spec)
+
+        matrix, at = self._inherited("matrix")
+        axes = self._axes(matrix.model_extra, at)
+        include = [self._axes(cell, (*at, "include", index)) for index, cell in enumerate(matrix.include)]
+        self._names = list(axes) or list(dict.fromkeys(axis for cell in include for axis in cell))
+        include = [self._whole(cell, (*at, "include", index)) for index, cell in enumerate(include)]
+        exclude = self._rules(matrix.exclude, (*at, "exclude"), any_package=False)
+
+        listed, at = self._inherited("scenarios")
+        if not listed:
+            self._document.mistake(at, "there is nothing to run. Add `scenarios: {NAME: {script: FILE}}`.")
+        scenarios = {key: self._scenario(scenario, (*at, key)) for key, scenario in listed.items()}
+        return Suite(
+            name=name,
+            where=self._document.where(self._inherited("matrix")[1]),
+            default=self._inherited("default")[0],
+            python=self._inherited("python")[0],
+            as_of=self._inherited("as_of")[0],
+            requires=tuple(requires.requirements),
+            conda=tuple(requires.conda),
+            wheels=tuple(requires.wheels),
+            torch_from=self._inherited("torch_from")[0],
+            variants=self._variants,
+            axes=axes,
+            exclude=exclude,
+            include=tuple(include),
+            scenarios=scenarios,
+            packages_named=tuple(self._packages_named),
+        )
+
+    def _inherited(self, field: str) -> tuple[Any, Place]:
+        if field in self._top.model_fields_set - self._own.model_fields_set:
+            return getattr(self._top, field), (field,)
+        return getattr(self._own, field), (*self._place, field)
+
+    @contextlib.contextmanager
+    def _checking(self, place: Place) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self._document.mistake(place, str(error))
+
+    def _value(self, name: str, typed: str) -> str:
+        value = values.axis_value(name, typed)
+        if name == values.CUDA and value not in (values.NONE, *self._variants):
+            meant = value if value.startswith("cu") else "cu" + value.removeprefix("cuda").replace(".", "")
+            way_out = f"Did you mean `{meant}`?" if meant in self._variants else None
+            listed = f"Use one of {', '.join(self._variants)}, or describe it under `variants`."
+            raise ValueError(f"there is no CUDA variant `{typed}`. {way_out or listed}")
+        return value
+
+    def _axes(self, typed: Mapping[str, Sequence[str]], place: Place) -> dict[str, list[Typed]]:
+        axes: dict[str, list[Typed]] = {}
+        for key, texts in typed.items():
+            with self._checking((*place, key)):
+                name = values.axis_name(key)
+                if name in axes:
+                    raise ValueError(f"`{key}` is the axis `{name}` a second time. Keep one of them.")
+                axes[name] = []
+                if not texts:
+                    raise ValueError(f"the axis `{key}` is empty. Give it a value, or delete it.")
+                for index, text in enumerate(texts):
+                    with self._checking((*place, key, index)):
+                        value = self._value(name, text)
+                        if name == values.PYTHON:
+                            _check_python(value)
+                        axes[name].append(Typed(value, self._document.where((*place, key, index))))
+        return axes
+
+    def _whole(self, cell: dict[str, list[Typed]], place: Place) -> dict[str, list[Typed]]:
+        if unknown := [name for name in cell if name not in self._names]:
+            self._document.mistake(place, f"`{unknown[0]}` is no axis. {suggest(unknown[0], self._names)}")
+        elif missing := [f"`{name}`" for name in self._names if name not in cell]:
+            self._document.mistake(place, f"`include` adds whole cells. Give this one {' and '.join(missing)} too.")
+        return {name: cell.get(name, []) for name in self._names}
+
+    def _rules(self, typed: Sequence[Rule], place: Place, any_package: bool) -> tuple[Rule, ...]:
+        rules: list[dict[str, tuple[str, ...]]] = [{} for _ in typed]
+        for index, rule in enumerate(typed):
+            for key, patterns in rule.items():
+                here = self._document.nearest((*place, index, key), (*place, key))
+                with self._checking(here):
+                    name = values.axis_name(key)
+                    if name == "test":
+                        raise ValueError("`test` needs `pytest` scenarios, which this version lacks. Delete it.")
+                    if not patterns:
+                        raise ValueError(f"`{key}` is empty, so nothing matches. Give it a value.")
+                    if name not in (*self._names, values.PYTHON):
+                        if not any_package or difflib.get_close_matches(name, self._names, cutoff=0.92):
+                            raise ValueError(f"`{key}` is no axis. {suggest(key, [*self._names, values.PYTHON])}")
+                        self._packages_named.append(Typed(name, self._document.where(here)))
+                    rules[index][name] = tuple(self._value(name, pattern) for pattern in patterns)
+        return tuple(rules)
+
+    def _scenario(self, scenario: Scenario, place: Place) -> Scenario:
+        paths: list[tuple[Place, str | None, Any]] = [
+            (("script",), scenario.script, Path.is_file),
+            (("cwd",), scenario.cwd, Path.is_dir),
+            *((("inputs", index), path, Path.exists) for index, path in enumerate(scenario.inputs)),
+        ]
+        for key, path, exists in paths:
+            if path is not None and not exists(self._folder / path):
+                self._document.mistake((*place, *key), f"there is no {key[0]} `{path}`. {self._near(path)}")
+        if scenario.command and len(scenario.command) == 1 and " " in scenario.command[0]:
+            self._document.mistake(
+                (*place, "command"), "no shell splits a command. Write a list of words, as in `[python, -V]`."
+            )
+        when = self._rules(scenario.when, (*place, "when"), any_package=True)
+        known_bad = self._rules(scenario.known_bad, (*place, "known-bad"), any_package=True)
+        return scenario.model_copy(update={"when": when, "known_bad": known_bad})
+
+    def _near(self, path: str) -> str:
+        beside = [entry.name for entry in (self._folder / path).parent.glob("*")]
+        close = difflib.get_close_matches(Path(path).name, beside, n=1, cutoff=0.8)
+        return f"Did you mean `{Path(path).with_name(close[0])}`?" if close else "Paths start at the matrix file."
+
+
+def _check_python(value: str) -> None:
+    number = values.version(values.settled(values.PYTHON, value) or "")
+    if value == values.NONE or (number and number < values.OLDEST_PYTHON):
+        raise ValueError(f"`{value}` is no Python that a cell can have. Give {values.OLDEST_PYTHON} or later.")

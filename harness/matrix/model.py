@@ -1,0 +1,188 @@
+"""The keys of matrix.yaml, and the checks that each can have on its own."""
+
+import datetime
+import re
+from typing import Annotated, Any, Literal, Self
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from harness.matrix import values
+
+FORMAT = 1
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,79}", text):
+        raise ValueError(f"`{text}` can't be a name. Use up to 80 letters, digits, `.`, `-` and `_`.")
+    return text
+
+
+def _variable(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
+        raise ValueError(f"`{text}` can't name a variable. Use letters, digits and `_`.")
+    if text in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
+        raise ValueError(
+            f"setting {text} would reach GPUs that weren't leased. Use `gpus` with `count`, `visible` and `by`."
+        )
+    return text
+
+
+def _artifact(text: str) -> str:
+    if not text or text.startswith("/") or ".." in text.split("/"):
+        raise ValueError(f"the artifact `{text}` is outside the working folder. Give a relative path or glob.")
+    return text
+
+
+def _specifier(text: str) -> str:
+    try:
+        return str(SpecifierSet(text))
+    except InvalidSpecifier:
+        raise ValueError(f'`{text}` is no specifier. Write one such as ">=1.13,<2.1".') from None
+
+
+def _cuda(text: str) -> str:
+    if not re.fullmatch(r"\d+\.\d+", text):
+        raise ValueError(f"`{text}` is no CUDA release. Give two parts, such as 11.8.")
+    return text
+
+
+def _python(text: str) -> str:
+    number = values.version(text)
+    if number is None or len(number.release) < 2 or number < values.OLDEST_PYTHON:
+        raise ValueError(f"`{text}` is no Python that a cell can have. Give {values.OLDEST_PYTHON} or later.")
+    return str(number)
+
+
+def _instant(text: Any) -> datetime.datetime:
+    try:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            return datetime.datetime.fromisoformat(f"{text}T23:59:59.999+00:00")
+        if not re.match(r"\d{4}-\d\d-\d\d[T ]", text):
+            raise ValueError
+        moment = datetime.datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        raise ValueError(f"`{text}` is no date. Write year, month and day, as in 2023-04-30.") from None
+    return moment.astimezone(datetime.UTC) if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
+
+
+def _format(number: int) -> int:
+    if number != FORMAT:
+        raise ValueError(f"this cumatrix reads `version: {FORMAT}`, not {number}. Correct it, or upgrade cumatrix.")
+    return number
+
+
+def _count_alone(value: Any) -> Any:
+    return {"count": value} if isinstance(value, str | int) else value
+
+
+def _unavailable(what: str, instead: str) -> BeforeValidator:
+    def refuse(value: Any) -> None:
+        if value is not None:
+            raise ValueError(f"this version of cumatrix has no {what}. {instead}")
+
+    return BeforeValidator(refuse)
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Specifier = Annotated[str, AfterValidator(_specifier)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Rules = Annotated[tuple[dict[str, Texts], ...], BeforeValidator(_listed)]
+TorchFrom = Literal["pytorch", "conda-forge"]
+
+
+class Keys(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", alias_generator=lambda name: name.replace("_", "-"), defer_build=True
+    )
+
+
+class GpuRequest(Keys):
+    count: int = Field(default=1, ge=0, le=64)
+    visible: Annotated[tuple[int, ...], BeforeValidator(_listed)] | None = None
+    by: Literal["index", "uuid", "unset"] = "index"
+    kernels: bool = False
+    driver: Annotated[None, _unavailable("`driver: stub`", "Delete the key.")] = None
+
+    @model_validator(mode="after")
+    def _visible_are_among_them(self) -> Self:
+        if self.visible is not None and self.by == "unset":
+            raise ValueError("`by: unset` hides no GPU, so `visible` has no effect. Delete one of them.")
+        if any(not 0 <= index < self.count for index in self.visible or ()):
+            raise ValueError(f"`visible` counts from 0 among the {self.count} GPUs asked for. Raise `count`.")
+        return self
+
+
+class Scenario(Keys):
+    script: str | None = None
+    command: Annotated[Texts, Field(min_length=1)] | None = None
+    pytest: Annotated[None, _unavailable("`pytest` scenarios", "Use `command: [python, -m, pytest]`.")] = None
+    args: Texts = ()
+    cwd: str | None = None
+    env: dict[Variable, str] = Field(default_factory=dict)
+    pass_env: Annotated[tuple[Variable, ...], BeforeValidator(_listed)] = ()
+    inputs: Texts = ()
+    artifacts: Annotated[tuple[Annotated[str, AfterValidator(_artifact)], ...], BeforeValidator(_listed)] = ()
+    network: bool = False
+    gpus: Annotated[GpuRequest, BeforeValidator(_count_alone)] | None = None
+    timeout: float = Field(default=600, gt=0, le=1e7)
+    when: Rules = ({},)
+    symptom: str | None = Field(default=None, min_length=1)
+    known_bad: Rules = ()
+    source: str | None = None
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> Self:
+        if (self.script is None) == (self.command is None):
+            raise ValueError("a scenario runs one thing. Give it either `script` or `command`.")
+        return self
+
+
+class TorchBuilds(Keys):
+    """Where a variant's torch is to be had."""
+
+    pypi: Specifier | None = None
+    pytorch: Specifier | None = None
+    conda_forge: Annotated[str, Field(pattern=r"^[\w.*]+$")] | None = None
+
+
+class Variant(Keys):
+    cuda: Annotated[str, AfterValidator(_cuda)]
+    toolkit: Texts = ()
+    torch: TorchBuilds = Field(default_factory=TorchBuilds)
+
+    @property
+    def tag(self) -> str:
+        """PyTorch's name for this CUDA, in its index and in its wheels' versions."""
+        return "cu" + self.cuda.replace(".", "")
+
+
+class Axes(Keys):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Texts] = Field(init=False)
+
+    exclude: Rules = ()
+    include: Rules = ()
+
+
+class SuiteKeys(Keys):
+    default: bool = True
+    python: Annotated[str, AfterValidator(_python)] | None = None
+    as_of: Annotated[datetime.datetime, BeforeValidator(_instant)] | None = None
+    requires: Texts = ()
+    torch_from: TorchFrom = "pytorch"
+    variants: dict[Name, Variant] = Field(default_factory=dict)
+    matrix: Axes = Field(default_factory=Axes)
+    scenarios: dict[Name, Scenario] = Field(default_factory=dict)
+    project: Annotated[None, _unavailable("`project`", "Build a wheel, and name its file in `requires`.")] = None
+    builds: Annotated[None, _unavailable("`builds`", "Build a wheel, and name its file in `requires`.")] = None
+
+
+class FileKeys(SuiteKeys):
+    version: Annotated[int, AfterValidator(_format)] = FORMAT
+    suites: dict[Name, SuiteKeys] = Field(default_factory=dict)

@@ -1,0 +1,87 @@
+"""The names of axes, and what a value on one can be."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+PYTHON, CUDA, CONDA = "python", "cuda", "conda:"
+NONE, OLDEST, LATEST = "none", "oldest", "latest"
+
+OLDEST_PYTHON = Version("3.7")
+
+_NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9._-]*[A-Za-z0-9])?")
+
+
+def axis_name(typed: str) -> str:
+    """The one spelling of an axis or a package."""
+    if not _NAME.fullmatch(typed.removeprefix(CONDA)):
+        raise ValueError(f"`{typed}` can't name an axis. Use `python`, `cuda`, a package's name or `conda:NAME`.")
+    return typed.lower() if typed.startswith(CONDA) else canonicalize_name(typed)
+
+
+def version(text: str) -> Version | None:
+    with contextlib.suppress(InvalidVersion):
+        return Version(text)
+    return None
+
+
+def axis_value(name: str, typed: str) -> str:
+    """The one spelling of a value."""
+    text = typed.strip()
+    if name == CUDA or text.lower() in (NONE, OLDEST, LATEST):
+        return text.lower()
+    if text.startswith("git+"):
+        raise ValueError(f"`{name}` can't come from git in this version of cumatrix. Give a released version.")
+    if number := version(text):
+        return str(number)
+    with contextlib.suppress(InvalidSpecifier):
+        specifier = SpecifierSet(f"=={text}" if text[:1].isdigit() and text.endswith(".*") else text)
+        if specifier:
+            return str(specifier)
+    raise ValueError(
+        f"`{typed}` is no value for `{name}`. "
+        'Give a version, a specifier such as ">=1.8,<2", `oldest`, `latest` or `none`.'
+    )
+
+
+def as_specifier(value: str) -> SpecifierSet:
+    """The releases that a version or a specifier stands for. A version of two parts is its whole series."""
+    number = version(value)
+    if number is None:
+        return SpecifierSet(value)
+    return SpecifierSet(f"=={value}.*" if re.fullmatch(r"\d+(\.\d+)?", value) else f"=={value}")
+
+
+def settled(name: str, value: str) -> str | None:
+    """What a value comes to, if that can be told without asking an index."""
+    if name == CUDA or value == NONE:
+        return value
+    if value in (OLDEST, LATEST):
+        return None
+    if name == PYTHON and version(value) and "." in value:
+        return value  # The lock holds the patch; the axis keeps the name by which people know a Python.
+    clauses = list(as_specifier(value))
+    if len(clauses) == 1 and clauses[0].operator == "==" and version(clauses[0].version):
+        return clauses[0].version
+    return None
+
+
+def choose(name: str, value: str, releases: Iterable[Version]) -> list[str]:
+    """What a value that isn't `settled` comes to, given all releases."""
+    found = sorted(set(releases))
+    if name == PYTHON:
+        found = [release for release in found if release >= OLDEST_PYTHON and not release.is_prerelease]
+    if value in (OLDEST, LATEST):
+        found = [release for release in found if not release.is_prerelease] or found
+        found = found[:1] if value == OLDEST else found[-1:]
+    else:
+        found = list(as_specifier(value).filter(found))
+        if version(value):
+            found = found[-1:]
+    if name == PYTHON:
+        return list(dict.fromkeys(f"{release.major}.{release.minor}" for release in found))
+    return [str(release) for release in found]

@@ -1,0 +1,227 @@
+"""The first steps of the pipeline: from a matrix file and a selection to cells, their lock, and jobs."""
+
+import dataclasses
+import datetime
+import fnmatch
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from harness.environments import lock as locks
+from harness.environments.locked import Environment
+from harness.environments.resolve import Resolver
+from harness.errors import BadInput, Fault, Unsupported
+from harness.gpus.supply import Supply, share
+from harness.matrix import cells, matcher, values
+from harness.matrix.cells import Cell
+from harness.matrix.document import suggest
+from harness.matrix.file import MatrixFile, Suite
+from harness.matrix.model import Scenario
+from harness.progress import Progress, counted
+from harness.scheduling.job import Job, Refusal
+
+
+@dataclass(frozen=True)
+class Selection:
+    suites: Sequence[str] = ()
+    all: bool = False
+    where: Sequence[str] = ()
+    scenarios: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Planned:
+    suite: Suite
+    cell: Cell
+    scenarios: Mapping[str, Scenario]
+    """Those selected, before `when`."""
+    locked: Environment | Refusal | None = None
+
+    @property
+    def facts(self) -> matcher.Facts:
+        versions = self.locked.versions if isinstance(self.locked, Environment) else {}
+        return {name: (version,) for name, version in versions.items()} | dict(self.cell.facts)
+
+    def applicable(self) -> dict[str, Scenario]:
+        """Without a lock we can't know a cell's packages, and a scenario is kept rather than lost."""
+        facts = self.facts
+
+        def holds(rule: matcher.Rule) -> bool:
+            known = isinstance(self.locked, Environment)
+            return matcher.matches({name: rule[name] for name in rule if known or name in facts}, facts)
+
+        return {name: scenario for name, scenario in self.scenarios.items() if any(map(holds, scenario.when))}
+
+
+class Planner:
+    def __init__(self, file: MatrixFile, resolver: Callable[[locks.Lock], Resolver], progress: Progress) -> None:
+        self._file, self._progress = file, progress
+        self._make_resolver = resolver
+        self._lock = locks.read(file.lock_path)
+        self._as_read = locks.render(self._lock) if file.lock_path.exists() else None
+        self._resolving: Resolver | None = None
+        self._expanded: dict[str, list[Cell]] = {}
+
+    @property
+    def _resolver(self) -> Resolver:
+        self._resolving = self._resolving or self._make_resolver(self._lock)
+        return self._resolving
+
+    def plan(self, selection: Selection, frozen: bool = False, upgrade: bool = False) -> list[Planned]:
+        """The selected cells. An index is asked only what the lock can't say of an axis."""
+        suites = _select_suites(self._file, selection)
+        rule = _where(selection.where, suites)
+        scenarios = _select_scenarios(suites, selection.scenarios)
+        fresh: set[str] = set()
+
+        def releases(axis: str, value: str, as_of: datetime.datetime | None) -> list[str]:
+            key = locks.expansion_key(axis, value, as_of)
+            if key not in self._lock.expansions or (upgrade and key not in fresh):
+                if frozen:
+                    raise self._stale(f"doesn't say what `{axis}: {value}` comes to")
+                found = self._resolver.releases(axis, value, as_of)
+                if not found and values.version(value):
+                    return [value]  # One cell that can't exist, as with any other version that doesn't.
+                self._lock.expansions[key] = found
+            fresh.add(key)
+            return self._lock.expansions[key]
+
+        if upgrade:
+            self._resolving = self._make_resolver(locks.Lock())
+        self._expanded = {suite.name: cells.expand(suite, self._lock.python, releases) for suite in suites}
+        planned = [
+            Planned(suite, cell, scenarios[suite.name], None if upgrade else self._find(cell))
+            for suite in suites
+            for cell in self._expanded[suite.name]
+            if matcher.matches(rule, cell.facts)
+        ]
+        if not (planned := [each for each in planned if each.applicable()]):
+            raise BadInput("Nothing to run: no selected cell has a scenario. Check --where, -k, `exclude` and `when`.")
+        return planned
+
+    def lock(self, selection: Selection, frozen: bool = False, upgrade: bool = False) -> list[Planned]:
+        """Resolve the selected cells whose inputs changed, and write the lock."""
+        planned = self.plan(selection, frozen, upgrade)
+        stale = {each.cell.id: each.cell for each in planned if each.locked is None}
+        if stale and frozen:
+            raise self._stale(f"lacks {counted(len(stale), 'cell')}, such as {next(iter(stale.values())).label}")
+        if stale:
+            self._progress.say(f"Locking {counted(len(stale), 'cell')}, which may download a Python for each.")
+        faults: dict[str, Refusal] = {}
+        try:
+            for key, cell in stale.items():
+                with self._progress.task(f"Locking {cell.label}"):
+                    try:
+                        self._lock.cells[key] = locks.Entry(cell.axes, set(), self._resolver.resolve(cell))
+                    except Unsupported as error:
+                        self._lock.cells[key] = locks.Entry(cell.axes, set(), str(error))
+                    except Fault as error:  # Never stored: the next run asks again.
+                        faults[key] = Refusal("error", str(error))
+        finally:
+            if not frozen:
+                self._save()
+        self._check_packages_named()
+        return [dataclasses.replace(p, locked=faults.get(p.cell.id) or self._find(p.cell)) for p in planned]
+
+    def _find(self, cell: Cell) -> Environment | Refusal | None:
+        found = self._lock.find(cell)
+        return Refusal("unsupported", found) if isinstance(found, str) else found
+
+    def _stale(self, how: str) -> BadInput:
+        return BadInput(f"{self._file.lock_path} {how}, and --locked forbids changing it. Run `cumatrix lock`.")
+
+    def _save(self) -> None:
+        current = {name: {cell.id for cell in expanded} for name, expanded in self._expanded.items()}
+        self._lock.forget_unused(self._file.suites, current)
+        typed = {
+            locks.expansion_key(axis, each.value, suite.as_of)
+            for suite in self._file.suites.values()
+            for axes in (suite.axes, *suite.include)
+            for axis, listed in axes.items()
+            for each in listed
+        }
+        self._lock.expansions = {key: found for key, found in self._lock.expansions.items() if key in typed}
+        if locks.render(self._lock) != self._as_read:
+            locks.write(self._file.lock_path, self._lock)
+
+    def _check_packages_named(self) -> None:
+        """A misspelt package in `when` would drop results in silence."""
+        for name, expanded in self._expanded.items():
+            named = self._file.suites[name].packages_named
+            found = [self._lock.find(cell) for cell in expanded] if named else []
+            packages = {package for each in found if isinstance(each, Environment) for package in each.versions}
+            if packages and all(isinstance(each, Environment) for each in found):
+                for package, where in named:
+                    if package not in packages:
+                        way_out = suggest(package, [*self._file.suites[name].axis_names, *sorted(packages)])
+                        raise BadInput(f"{where}: `{package}` is neither an axis nor in any cell. {way_out}")
+
+
+def jobs(file: MatrixFile, planned: Sequence[Planned], supply: Supply, isolated: bool, repeat: int) -> list[Job]:
+    made: list[Job] = []
+    for each in planned:
+        environment = each.locked if isinstance(each.locked, Environment) else None
+        for name, scenario in each.applicable().items():
+            gpus = share(scenario, each.cell.variant is not None, supply, isolated)
+            refusal = each.locked if isinstance(each.locked, Refusal) else None
+            if refusal is None and (reason := gpus.error or gpus.skip):
+                refusal = Refusal("error" if gpus.error else "skip", reason)
+            job = Job(
+                order=len(made),
+                suite=each.suite.name,
+                name=name,
+                scenario=scenario,
+                source=file.folder,
+                axes=each.cell.axes,
+                label=each.cell.label,
+                environment=environment,
+                gpus=gpus,
+                known_bad=any(matcher.matches(rule, each.facts) for rule in scenario.known_bad),
+                repeat=repeat,
+                refusal=refusal,
+            )
+            made.append(job)
+    return made
+
+
+def _select_suites(file: MatrixFile, selection: Selection) -> list[Suite]:
+    for name in selection.suites:
+        if name not in file.suites:
+            raise BadInput(f"{file.path} has no suite `{name}`. {suggest(name, file.suites)}")
+    chosen = [
+        suite
+        for name, suite in file.suites.items()
+        if selection.all or (name in selection.suites if selection.suites else suite.default)
+    ]
+    if not chosen:
+        raise BadInput(f"Nothing to run: every suite in {file.path} has `default: false`. Pass --all or --suite.")
+    return chosen
+
+
+def _select_scenarios(suites: Sequence[Suite], patterns: Sequence[str]) -> dict[str, dict[str, Scenario]]:
+    """A scenario's whole name selects it alone. Anything else is a glob, or a part of a name."""
+    names = list(dict.fromkeys(name for suite in suites for name in suite.scenarios))
+    chosen = set() if patterns else set(names)
+    for pattern in patterns:
+        found = fnmatch.filter(names, pattern) or [name for name in names if pattern in name]
+        if not found:
+            raise BadInput(f"-k {pattern} names no scenario of the selected suites. {suggest(pattern, names)}")
+        chosen.update(found)
+    return {suite.name: {name: s for name, s in suite.scenarios.items() if name in chosen} for suite in suites}
+
+
+def _where(options: Sequence[str], suites: Sequence[Suite]) -> matcher.Rule:
+    axes = list(dict.fromkeys([*(name for suite in suites for name in suite.axis_names), values.PYTHON]))
+    rule: dict[str, list[str]] = {}
+    for option in options:
+        parts = re.fullmatch(r"\s*([^\s=<>!~]+)\s*(?:=(?!=[^=<>!~])|(?=[=<>!~]))\s*(.+)", option)
+        if parts is None:
+            raise BadInput(f"--where {option} isn't AXIS=VALUE. Write it as in --where cuda=cu116.")
+        try:
+            if (name := values.axis_name(parts[1])) not in axes:
+                raise ValueError(f"`{parts[1]}` is no axis of the selected suites. {suggest(name, axes)}")
+            typed = [parts[2]] if parts[2][0] in "=<>!~" else parts[2].split(",")
+            rule.setdefault(name, []).extend(values.axis_value(name, each) for each in typed)
+        except ValueError as error:
+            raise BadInput(f"--where {option}: {error}") from None
+    return rule

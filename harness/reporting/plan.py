@@ -1,0 +1,48 @@
+"""What a run would do, as a table or as JSON."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from harness.environments.locked import Environment
+from harness.planning import Planned
+from harness.progress import counted
+from harness.reporting.grid import grid, paragraph
+from harness.scheduling.job import Refusal
+
+FORMAT = 1
+
+
+def _state(planned: Planned) -> str:
+    if isinstance(planned.locked, Refusal):
+        return planned.locked.ended
+    return "locked" if planned.locked else "unlocked"
+
+
+def as_json(planned: Sequence[Planned]) -> dict[str, Any]:
+    cells = [
+        {
+            "suite": each.suite.name,
+            "axes": dict(each.cell.axes),
+            "python": each.cell.python,
+            "scenarios": list(each.applicable()),
+            "state": _state(each),
+            "reason": each.locked.reason if isinstance(each.locked, Refusal) else None,
+            "environment": each.locked.id if isinstance(each.locked, Environment) else None,
+        }
+        for each in planned
+    ]
+    return {"format": FORMAT, "cells": cells}
+
+
+def table(planned: Sequence[Planned]) -> str:
+    parts = []
+    for name, group in itertools.groupby(planned, lambda each: each.suite.name):
+        cells = list(group)
+        axes = list(cells[0].cell.axes)
+        scenarios = dict.fromkeys(scenario for each in cells for scenario in each.applicable())
+        rows = [[*each.cell.axes.values(), _state(each), str(len(each.applicable()))] for each in cells]
+        parts += [paragraph(f"{name}: {', '.join(scenarios)}"), grid([*axes, "lock", "scenarios"], rows, len(axes))]
+        parts += [paragraph(f"{c.cell.label}: {c.locked.reason}") for c in cells if isinstance(c.locked, Refusal)]
+    results = sum(len(each.applicable()) for each in planned)
+    return "\n\n".join([*parts, f"{counted(len(planned), 'cell')}, {counted(results, 'result')}"])

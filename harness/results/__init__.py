@@ -1,0 +1,1 @@
+"""From attempts to outcomes, and the run's folder."""

@@ -1,0 +1,75 @@
+"""The run's folder: run.json for the facts of the run, and a folder for each job with its result."""
+
+import dataclasses
+import datetime
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness import disk
+from harness.errors import BadInput
+from harness.results.judge import Result
+
+FORMAT = 1
+
+_FIELDS = [field.name for field in dataclasses.fields(Result)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    folder: Path
+    facts: Mapping[str, Any]
+    results: Sequence[Result]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **self.facts, "results": [vars(result) for result in self.results]}
+
+
+def check_unused(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise BadInput(f"--out {path} isn't empty, and a run never overwrites anything. Name a new folder.")
+
+
+def create(named: Path | None, beside: Path) -> Path:
+    try:
+        if named:
+            named.mkdir(parents=True, exist_ok=True)
+            return named.resolve()
+        stamp = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}"
+        (beside / "reports/runs").mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            path = beside / "reports/runs" / (stamp if number == 1 else f"{stamp}-{number}")
+            try:
+                path.mkdir()
+                break
+            except FileExistsError:
+                continue
+    except OSError as error:
+        raise BadInput(
+            f"Can't make the run's folder {error.filename}: {error.strerror}. Name another with --out."
+        ) from error
+    return path
+
+
+def write_run(run: Run) -> None:
+    disk.write_json(run.folder / "run.json", run.as_json())
+
+
+def write_result(folder: Path, result: Result) -> None:
+    disk.write_json((folder / result.log).with_name("result.json"), vars(result))
+
+
+def read(folder: Path) -> Run:
+    """Also opens a run that was killed: each result was written as it ended."""
+    try:
+        facts = json.loads((folder / "run.json").read_text(encoding="utf-8"))
+        if (found := facts.pop("format")) != FORMAT:
+            raise BadInput(f"{folder} has format {found}, and this cumatrix reads {FORMAT}. Upgrade cumatrix.")
+        del facts["results"]
+        stored = [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("*/*/*/result.json")]
+        results = [Result(**{name: each[name] for name in _FIELDS}) for each in stored]
+    except (OSError, ValueError, KeyError) as error:
+        raise BadInput(f"{folder} isn't a whole run ({error}). Name a folder that `cumatrix run` made.") from error
+    return Run(folder, facts, sorted(results, key=lambda result: result.order))

@@ -1,0 +1,104 @@
+"""From attempts to a result. `known-bad` never decides an outcome, only whether it was expected."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from harness.scheduling.job import Attempt, Job
+
+Outcome = Literal["pass", "fail", "flaky", "skip", "unsupported", "error"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+VERDICTS = ("pass", "fail", "flaky")
+
+HANG = "timeout"
+
+
+@dataclass(frozen=True)
+class Result:
+    suite: str
+    scenario: str
+    test: str | None
+    axes: Mapping[str, str]
+    outcome: Outcome
+    expected: bool
+    reason: str
+    gpus: str
+    runtime: str
+    cached: bool
+    seconds: float
+    log: str
+    known_bad: bool
+    source: str | None
+    environment: str | None
+    probe: Mapping[str, Any] | None
+    order: int
+
+
+def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> Result:
+    standing = [attempt for attempt in attempts if not attempt.retry_alone]
+    verdicts = [(*_verdict(attempt), attempt) for attempt in standing]
+    outcomes = {outcome for outcome, _, _ in verdicts}
+    failures = [attempt for outcome, _, attempt in verdicts if outcome == "fail"]
+
+    # A repeat that gave no verdict leaves the question open, unless the others already disagree.
+    precedence = ("error", "unsupported", "skip", "fail", "pass")
+    outcome, reason, shown = min(verdicts, key=lambda verdict: precedence.index(verdict[0]))
+    if {"pass", "fail"} <= outcomes:
+        shown = failures[0]
+        outcome, reason = "flaky", f"Failed {len(failures)} of {len(standing)} times: {_verdict(shown)[1]}"
+    elif outcome == "pass" and len(standing) < len(attempts):
+        reason = f"Passed when run alone. Before that: {next(a.reason for a in attempts if a.retry_alone)}"
+
+    expected = {
+        "pass": not job.known_bad,
+        "fail": job.known_bad and all(_shows(job.scenario.symptom, attempt) for attempt in failures),
+        "skip": not strict,
+        "unsupported": not strict,
+    }
+    return Result(
+        suite=job.suite,
+        scenario=job.name,
+        test=None,
+        axes=dict(job.axes),
+        outcome=outcome,
+        expected=expected.get(outcome, False),
+        reason=reason,
+        gpus=job.gpus.kind,
+        runtime=runtime,
+        cached=False,
+        seconds=round(shown.seconds, 2),
+        log=str(job.folder / shown.log),
+        known_bad=job.known_bad,
+        source=job.scenario.source,
+        environment=job.environment.id if job.environment else None,
+        probe=shown.probe,
+        order=job.order,
+    )
+
+
+def _verdict(attempt: Attempt) -> tuple[Outcome, str]:
+    match attempt.ended:
+        case "skip" | "unsupported" | "error":
+            return attempt.ended, attempt.reason
+        case "interrupted":
+            return "error", "Interrupted."
+        case _ if attempt.marks:
+            return "skip", f"It needs a real GPU: {attempt.marks[0]}, which is beyond the simulator."
+        case "exit" if attempt.status == 0:
+            return "pass", ""
+        case _:
+            return "fail", attempt.reason or f"Exit status {attempt.status}, with no output"
+
+
+def _shows(symptom: str | None, attempt: Attempt) -> bool:
+    if symptom == HANG:
+        return attempt.ended == "timeout"
+    return symptom is None or attempt.symptom_seen or (attempt.ended == "crash" and symptom in attempt.reason)
+
+
+def exit_status(results: Sequence[Result]) -> int:
+    if any(not result.expected and result.outcome != "error" for result in results):
+        return 1
+    if any(result.outcome == "error" for result in results):
+        return 3
+    return 0 if any(result.outcome in VERDICTS for result in results) else 2

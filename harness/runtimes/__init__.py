@@ -1,0 +1,1 @@
+"""Where a process runs: on this machine, or in a container."""

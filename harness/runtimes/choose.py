@@ -1,0 +1,24 @@
+"""What `--runtime` comes to on this machine."""
+
+from harness.environments.store import Store
+from harness.errors import Fault
+from harness.progress import Progress
+from harness.runtimes.docker import Docker
+from harness.runtimes.local import Local, check_host
+from harness.runtimes.protocol import Runtime
+
+
+def choose(wanted: str, base: str | None, store: Store, progress: Progress) -> Runtime:
+    check_host()
+    if wanted == "local":
+        progress.say("Runtime: local, as asked.")
+        return Local(store)
+    try:
+        engine = Docker(store, base, progress)
+    except Fault as error:
+        if wanted == "docker":
+            raise
+        progress.say(f"Runtime: local, because Docker isn't usable. {error}")
+        return Local(store)
+    progress.say(f"Runtime: docker, because engine {engine.version} answers and has the base {engine.base}.")
+    return engine

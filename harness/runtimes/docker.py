@@ -1,0 +1,212 @@
+"""The Docker runtime: an image for each cell, and a fresh container for each process."""
+
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import docker
+import docker.errors
+import requests
+import urllib3
+from docker.types import DeviceRequest, Mount
+
+from harness import disk, interrupt
+from harness.environments.locked import Environment
+from harness.environments.store import Store
+from harness.errors import Fault
+from harness.progress import Progress, size
+from harness.runtimes.images import PREFIX, Images
+from harness.runtimes.protocol import Access
+
+# NVIDIA deletes its old tags, and glibc 2.41 refuses the executable stack that old torch asks for.
+DEFAULT_BASE = "debian:bookworm-slim"
+
+_HOST = "/host"
+_NOBODY = 65534
+_SHARED_MEMORY = "8g"  # NCCL crashes in the default 64 MB. Only what is used costs memory.
+_LARGEST_COPY = 200_000_000
+
+
+@contextlib.contextmanager
+def _engine(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except docker.errors.APIError as error:
+        said = " ".join(str(error.explanation or error).split())
+        if "could not select device driver" in said:
+            raise Fault(
+                "Docker can't hand out GPUs: the NVIDIA Container Toolkit isn't installed. "
+                "Install it, or pass --runtime local or --gpus simulated."
+            ) from error
+        raise Fault(f"Docker can't {doing}: {said}") from error
+    except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        interrupt.check()
+        if "Permission denied" in str(error):
+            raise Fault("This user may not use Docker's socket. Join the `docker` group.") from error
+        raise Fault(f"No Docker engine answers when asked to {doing}. Start one, or set DOCKER_HOST.") from error
+
+
+class Docker:
+    name = "docker"
+    isolates_gpus = True
+
+    def __init__(self, store: Store, base: str | None, progress: Progress) -> None:
+        """Raises Fault unless an engine answers, has or can pull the base, and sees this machine's files."""
+        self.base = base or DEFAULT_BASE
+        with _engine("give its version"):
+            self._client = docker.from_env(timeout=10, max_pool_size=64)
+            self.version = self._client.version()["Version"]
+        self._client.api.timeout = 600
+        self.identity = self._pull(progress)
+        self._images = Images(self._client.api, self.identity, store, progress)
+        self._copies = tempfile.TemporaryDirectory(prefix="cumatrix-")
+        self._readable: dict[Path, Path] = {}
+        self._copying = threading.Lock()
+        try:
+            self._check_mounts()
+        except Fault:
+            self.close()
+            raise
+
+    def has(self, environment: Environment) -> bool:
+        return self.state(environment) is not None
+
+    def prepare(self, environment: Environment, label: str) -> str:
+        with _engine("build the image"):
+            return self._images.build(environment, label)
+
+    def state(self, environment: Environment) -> str | None:
+        with _engine("find the image"):
+            return self._images.find(self._images.name(environment))
+
+    def prefix(self, environment: Environment) -> str:
+        return PREFIX
+
+    def inside(self, path: Path) -> str:
+        # Not the same path: the image's own /root or /home would bar the way to it.
+        return f"{_HOST}{path}"
+
+    def variables(self, access: Access) -> Mapping[str, str]:
+        return {}
+
+    def run(self, environment: Environment, argv: Sequence[str], access: Access) -> str:
+        return self._contain(self._images.name(environment), argv, access)
+
+    def close(self) -> None:
+        self._copies.cleanup()
+        self._client.close()
+
+    def _pull(self, progress: Progress) -> str:
+        try:
+            with _engine(f"pull the base image {self.base}"):
+                with contextlib.suppress(docker.errors.NotFound):
+                    return str(self._client.images.get(self.base).id)
+                with progress.task(f"Pulling the base image {self.base}", slow=True):
+                    return str(self._client.images.pull(self.base).id)
+        except Fault as error:
+            script = disk.IMAGES / "make-base.sh"
+            raise Fault(f"{str(error).rstrip('.')}. Make one with {script}, and pass --base-image.") from error
+
+    def _check_mounts(self) -> None:
+        """An engine on another machine, or outside the container that we are in, mounts other files than ours."""
+        folder = Path(self._copies.name, "check")
+        folder.mkdir()
+        folder.chmod(0o777)
+        touch = ["/bin/sh", "-c", ': > "$0"', self.inside(folder / "seen")]
+        printed = self._contain(self.identity, touch, Access(writes=[folder]))
+        if not (folder / "seen").exists():
+            raise Fault(
+                f"Containers of {self.base} can't write to this machine's files ({printed.strip() or 'no message'}). "
+                "Use an engine on this machine, and a base with glibc and /bin/sh."
+            )
+
+    def _contain(self, image: str, argv: Sequence[str], access: Access) -> str:
+        interrupt.check()
+        with _engine("create the container"):
+            container = self._client.containers.create(image, **self._settings(argv, access))
+        try:
+            with _engine("run the container"):
+                container.start()
+                pause = 0.01
+                # wait()'s timeout is only that of its HTTP request, and can't be told from a dead engine's.
+                while container.status not in ("exited", "dead"):
+                    interrupt.sleep(pause)
+                    pause = min(pause * 1.3, 0.25)
+                    container.reload()
+                return container.logs(tail=20).decode(errors="replace")
+        finally:
+            with contextlib.suppress(Fault), _engine("remove the container"):
+                container.remove(force=True)
+
+    def _settings(self, argv: Sequence[str], access: Access) -> dict[str, Any]:
+        mounts = [Mount(self.inside(path), str(path), "bind") for path in access.writes]
+        for path in dict.fromkeys(access.reads):
+            mounts.append(Mount(self.inside(path), str(self._readable_form(path)), "bind", read_only=True))
+        # `count=N` means GPUs 0 to N-1, whoever else has them, so ask by UUID.
+        requests = [DeviceRequest(device_ids=list(access.gpus), capabilities=[["gpu"]])] if access.gpus else []
+        # Where nvidia is the default runtime, a base image's own variable would hand out every GPU.
+        hidden = {} if access.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
+        return {
+            "entrypoint": list(argv),
+            "user": f"{os.getuid()}:{os.getgid()}" if os.getuid() else f"{_NOBODY}:{_NOBODY}",
+            "environment": {"LANG": "C.UTF-8", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} | hidden,
+            "init": True,
+            "shm_size": _SHARED_MEMORY,
+            "network_mode": "default" if access.network else "none",
+            "hostname": "cumatrix",
+            "extra_hosts": {"cumatrix": "127.0.0.1"},  # Gloo and torchrun resolve the host's name.
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges"],
+            "mounts": mounts,
+            "device_requests": requests,
+            "labels": {"cumatrix.pid": str(os.getpid())},
+            "log_config": {"type": "json-file"},
+            "use_config_proxy": False,
+        }
+
+    def _readable_form(self, path: Path) -> Path:
+        """Root's containers run as nobody, who would fail on root's private files. Those get an open copy."""
+        if os.getuid():
+            return path
+        with self._copying:
+            if path not in self._readable:
+                self._readable[path] = _open_copy(path, Path(self._copies.name, disk.digest(path)))
+            return self._readable[path]
+
+
+def _open_copy(path: Path, copy: Path) -> Path:
+    """`path` itself if anyone can read it, else a copy that anyone can. Hidden folders don't count."""
+    entries = [path]
+    for folder, folders, files in os.walk(path):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        entries += [Path(folder, name) for name in folders + files]
+    stats = {}
+    for entry in entries:
+        with contextlib.suppress(FileNotFoundError):
+            stats[entry] = entry.lstat()
+    needed = {entry: 0o005 if stat.S_ISDIR(each.st_mode) else 0o004 for entry, each in stats.items()}
+    private = [entry for entry, bits in needed.items() if stats[entry].st_mode & bits != bits]
+    if all(entry.name.startswith(".") and entry != path for entry in private):
+        return path
+    if (total := sum(each.st_size for each in stats.values())) > _LARGEST_COPY:
+        raise Fault(
+            f"Containers don't run as root, so they can't read {private[0]}, and {path} is too large to copy "
+            f"({size(total)}). Run `chmod -R o+rX` on it, or run cumatrix as another user."
+        )
+    for entry, each in stats.items():
+        target = copy / entry.relative_to(path)
+        if stat.S_ISLNK(each.st_mode):
+            target.symlink_to(os.readlink(entry))
+        elif stat.S_ISDIR(each.st_mode):
+            target.mkdir(exist_ok=True)
+            target.chmod(0o755)
+        elif stat.S_ISREG(each.st_mode):
+            shutil.copyfile(entry, target)
+            target.chmod(0o755 if each.st_mode & 0o100 else 0o644)
+    return copy

@@ -1,0 +1,124 @@
+"""Building a cell's image: one build of images/Dockerfile for each layer, which only copies files."""
+
+import os
+import re
+import tarfile
+from collections.abc import Iterator, Sequence
+
+import docker
+import docker.errors
+
+from harness import disk, interrupt
+from harness.environments import trees
+from harness.environments.locked import Environment
+from harness.environments.store import Store
+from harness.environments.trees import Tree
+from harness.errors import Fault
+from harness.progress import Progress
+
+PREFIX = "/opt/cell"
+
+_LAYERS = "cumatrix-layer"
+_CHUNK = 1 << 20
+
+
+class Images:
+    def __init__(self, api: docker.APIClient, base: str, store: Store, progress: Progress) -> None:
+        self._api, self._base, self._store, self._progress = api, base, store, progress
+        self._dockerfile = (disk.IMAGES / "Dockerfile").read_bytes()
+
+    def name(self, environment: Environment, depth: int | None = None) -> str:
+        """The image of the lowest `depth` layers, named by all that is in it."""
+        layers = [layer.id for layer in environment.layers[:depth]]
+        return f"{_LAYERS}:{disk.digest([self._base, self._dockerfile.decode(), layers])}"
+
+    def find(self, name: str) -> str | None:
+        try:
+            return str(self._api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
+        except docker.errors.NotFound:
+            return None
+
+    def build(self, environment: Environment, label: str) -> str:
+        """Build the layers that the engine lacks, and return the cell's readable tag."""
+        below = self._base
+        for depth, layer in enumerate(environment.layers, 1):
+            name = self.name(environment, depth)
+            with disk.exclusive(self._store.cache, name):
+                if not self.find(name):
+                    with self._progress.task(f"Building the {layer.role} layer of {label}", slow=True):
+                        self._add_layer(below, [self._store.tree(pin, environment) for pin in layer.pins], name)
+            below = name
+        words = re.sub(r"[^\w.]+", "-", label.replace(", ", "_"), flags=re.ASCII)[:110]
+        tag = f"{words}_{below[-8:]}"
+        self._api.tag(below, "cumatrix", tag)
+        return f"cumatrix:{tag}"
+
+    def _add_layer(self, below: str, parts: Sequence[Tree], name: str) -> None:
+        events = self._api.build(
+            fileobj=_batched(self._context(parts)),  # type: ignore[arg-type]
+            custom_context=True,
+            tag=name,
+            buildargs={"BELOW": below},
+            network_mode="none",
+            use_config_proxy=False,
+            rm=True,
+            forcerm=True,
+            decode=True,
+        )
+        for event in events:
+            interrupt.check()
+            if "error" in event:
+                raise Fault(f"Docker can't build the image: {event['error'].strip()}. Check its free space.")
+
+    def _context(self, parts: Sequence[Tree]) -> Iterator[bytes]:
+        """A tar stream. tarfile would need a file or a thread, and a layer has gigabytes."""
+        yield from _member("Dockerfile", size=len(self._dockerfile), content=iter([self._dockerfile]))
+        yield from _member("layer", kind=tarfile.DIRTYPE)
+        for tree in parts:
+            for name, entry in trees.walk(tree.root):
+                interrupt.check()
+                stat = entry.stat(follow_symlinks=False)
+                target = f"layer/{name}"
+                if entry.is_symlink():
+                    yield from _member(target, stat, kind=tarfile.SYMTYPE, link=os.readlink(entry))
+                elif entry.is_dir():
+                    yield from _member(target, stat, kind=tarfile.DIRTYPE)
+                elif name in tree.prefixed:
+                    content = tree.relocated(name, PREFIX)
+                    yield from _member(target, stat, size=len(content), content=iter([content]))
+                else:
+                    yield from _member(target, stat, size=stat.st_size, content=_read(entry.path))
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _member(
+    name: str,
+    stat: os.stat_result | None = None,
+    kind: bytes = tarfile.REGTYPE,
+    size: int = 0,
+    content: Iterator[bytes] | None = None,
+    link: str = "",
+) -> Iterator[bytes]:
+    header = tarfile.TarInfo(name)
+    header.type, header.size, header.linkname = kind, size, link
+    header.mtime = int(stat.st_mtime) if stat else 0  # Bytecode is valid only beside a source of the same age.
+    header.mode = 0o755 if stat is None or stat.st_mode & 0o100 else 0o644  # Whatever the host's umask was.
+    yield header.tobuf()
+    yield from content or ()
+    yield bytes(-size % tarfile.BLOCKSIZE)
+
+
+def _read(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        while chunk := file.read(_CHUNK):
+            yield chunk
+
+
+def _batched(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    batch = bytearray()
+    for piece in pieces:
+        batch += piece
+        if len(batch) >= _CHUNK:
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch)

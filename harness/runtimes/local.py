@@ -1,0 +1,74 @@
+"""The embedded runtime: plain processes of this user. It needs no Docker and no root, and is no sandbox."""
+
+import contextlib
+import os
+import platform
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from packaging.version import Version
+
+from harness import disk, interrupt
+from harness.environments.locked import GLIBC, Environment
+from harness.environments.store import Store
+from harness.errors import Fault
+from harness.runtimes.protocol import Access
+
+_DRIVER_LIBRARIES = ("libcuda.so*", "libnvidia-*.so*")
+
+
+class Local:
+    name = "local"
+    isolates_gpus = False
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.identity = " ".join(platform.libc_ver())
+
+    def has(self, environment: Environment) -> bool:
+        return self.state(environment) is not None
+
+    def prepare(self, environment: Environment, label: str) -> str:
+        return str(self._store.assemble(environment))
+
+    def state(self, environment: Environment) -> str | None:
+        return self._store.seal(environment)
+
+    def prefix(self, environment: Environment) -> str:
+        return str(self._store.prefix(environment))
+
+    def inside(self, path: Path) -> str:
+        return str(path)
+
+    def variables(self, access: Access) -> Mapping[str, str]:
+        """Some machines have the driver on LD_LIBRARY_PATH alone. Pass it on, and nothing that lies beside it."""
+        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":") if access.gpus else []
+        found = {
+            library.name: library.absolute()
+            for folder in reversed(folders)
+            for pattern in _DRIVER_LIBRARIES
+            for library in (Path(folder).glob(pattern) if folder else ())
+        }
+        if not found:
+            return {}
+        links = self._store.cache / "drivers" / disk.digest(found)
+        links.mkdir(parents=True, exist_ok=True)
+        for name, library in found.items():
+            with contextlib.suppress(FileExistsError):
+                (links / name).symlink_to(library)
+        return {"LD_LIBRARY_PATH": str(links)}
+
+    def run(self, environment: Environment, argv: Sequence[str], access: Access) -> str:
+        return interrupt.run(argv, {"LANG": "C.UTF-8"}, stop_with=signal.SIGTERM).stderr
+
+    def close(self) -> None:
+        pass
+
+
+def check_host() -> None:
+    """Packages are installed on the host in every runtime, with the cell's own interpreter."""
+    library, version = platform.libc_ver()
+    if platform.machine() != "x86_64" or library != "glibc" or Version(version) < Version(GLIBC):
+        found = f"{platform.system()} on {platform.machine()} with {library or 'no glibc'} {version}".strip()
+        raise Fault(f"Cells need Linux on x86_64 with glibc {GLIBC} or later, and this is {found}.")

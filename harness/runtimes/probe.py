@@ -1,0 +1,83 @@
+"""A cell is what it says: look inside each environment once, and hold what is there against the lock."""
+
+import collections
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from harness import disk
+from harness.environments.locked import Environment
+from harness.errors import Fault, Unsupported
+from harness.matrix import values
+from harness.runtimes import process
+from harness.runtimes.protocol import Access, Runtime
+
+_TIMEOUT = 600
+
+
+def probe(runtime: Runtime, environment: Environment, cache: Path) -> dict[str, Any]:
+    """What the environment holds. Raises Fault or Unsupported if that isn't what its cell says."""
+    key = disk.digest([environment.id, runtime.name, runtime.identity, disk.sha256(disk.INCELL / "probe.py")])
+    path = cache / "probes" / f"{key}.json"
+    facts: dict[str, Any] | None = None
+    with contextlib.suppress(OSError, ValueError):
+        facts = json.loads(path.read_text(encoding="utf-8"))
+    if facts is None:
+        no_gpus = {"CUDA_VISIBLE_DEVICES": ""}
+        facts = process.ask(runtime, environment, "probe.py", timeout=_TIMEOUT, access=Access(), variables=no_gpus)
+        if "torch_error" not in facts:  # That may be the machine's doing, and may pass.
+            disk.write_json(path, facts)
+    if differences := _differences(environment, facts):
+        raise Fault(f"What is installed isn't what is locked: {'; '.join(differences)}.")
+    _check_cuda(environment, facts)
+    return {key: facts.get(key) for key in ("python", "torch", "cuda")}
+
+
+def _differences(environment: Environment, facts: dict[str, Any]) -> list[str]:
+    installed = collections.defaultdict(list)
+    for name, version in facts["distributions"]:
+        installed[str(canonicalize_name(name))].append(version)
+    found = [f"{name} is there {len(versions)} times" for name, versions in installed.items() if len(versions) > 1]
+    if not environment.python.version.startswith(facts["python"]):
+        found.append(f"Python is {facts['python']}, not {environment.python.version}")
+
+    unnamed = False
+    for pin in environment.pins:
+        versions = installed.pop(pin.distribution or "", None)
+        if versions and not _same(versions[0], pin.version, exactly=not pin.is_conda):
+            found.append(f"{pin.distribution} is {versions[0]}, not {pin.version}")
+        elif pin.distribution and not versions:
+            # conda's index doesn't say which distributions a package holds, so its name was a guess.
+            unnamed |= pin.is_conda
+            found += [] if pin.is_conda else [f"{pin.name} is missing"]
+    return found + [f"{name} isn't locked" for name in installed if not unnamed]
+
+
+def _same(installed: str, locked: str, exactly: bool) -> bool:
+    """conda-forge's builds add suffixes of their own, such as `.post200`, and some record no version."""
+    first, second = values.version(installed), values.version(locked)
+    if first is None or second is None:
+        return not exactly or installed == locked
+    if exactly:
+        return first == second
+    return values.version(first.base_version) in (values.version(second.base_version), values.version("0"))
+
+
+def _check_cuda(environment: Environment, facts: dict[str, Any]) -> None:
+    error = facts.get("torch_error")
+    if error and "executable stack" in error:
+        raise Fault(
+            "This torch asks for an executable stack, which glibc 2.41 and later refuse. "
+            "Pass --runtime docker, whose default base is older."
+        )
+    if environment.cuda is None:
+        return
+    if error:
+        raise Fault(f"torch doesn't import, so its CUDA runtime can't be checked: {error}. Check `requires`.")
+    loaded = facts.get("cuda")
+    if not loaded or loaded.split(".")[:2] != environment.cuda.split("."):
+        found = f"CUDA {loaded}" if loaded else "no CUDA runtime"
+        raise Unsupported(f"This cell loads {found}, not its variant's {environment.cuda}.")

@@ -1,0 +1,160 @@
+"""One supervised process in any runtime, with a scratch folder and a clean environment."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import pwd
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import disk, interrupt
+from harness.environments.locked import Environment
+from harness.errors import Fault
+from harness.runtimes.protocol import Access, Runtime
+
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
+_DISK_FULL_BYTES = 1 << 20
+# An operator, a scheduler or the kernel sends these; a library's bug doesn't raise them.
+_FROM_OUTSIDE = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
+
+
+@dataclass(frozen=True)
+class Scratch:
+    root: Path
+
+    @property
+    def work(self) -> Path:
+        return self.root / "work"
+
+    @property
+    def log(self) -> Path:
+        return self.root / "log"
+
+    def folder(self, name: str) -> Path:
+        """A folder that the process can write to, whichever user it runs as."""
+        path = self.root / name
+        path.mkdir(exist_ok=True)
+        path.chmod(0o777)
+        return path
+
+
+@dataclass(frozen=True)
+class Ending:
+    code: int | None
+    """The exit status, minus a signal's number, or None at the timeout."""
+    seconds: float
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Scratch]:
+    # The path stays short because it becomes TMPDIR, and a Unix socket's path has 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="cumatrix-", ignore_cleanup_errors=True) as private:
+        scratch = Scratch(Scratch(Path(private).resolve()).folder("s"))
+        scratch.folder("work")
+        scratch.log.touch()
+        scratch.log.chmod(0o666)
+        yield scratch
+
+
+def layered(*layers: Mapping[str, str]) -> dict[str, str]:
+    """Merge variables. A later layer wins, but it goes in front of an earlier search path and keeps it."""
+    merged: dict[str, str] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            merged[name] = f"{value}:{merged[name]}" if name in _SEARCH_PATHS and merged.get(name) else value
+    return merged
+
+
+def execute(
+    runtime: Runtime,
+    environment: Environment,
+    scratch: Scratch,
+    argv: Sequence[str],
+    *,
+    timeout: float,
+    access: Access,
+    variables: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> Ending:
+    """Raises Fault wherever the ending says nothing about the command itself."""
+    prefix, inside = runtime.prefix(environment), runtime.inside
+    clean = {
+        "PATH": _SYSTEM_PATH,
+        "HOME": inside(scratch.folder("home")),
+        "TMPDIR": inside(scratch.folder("tmp")),
+        "USER": _user(),
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONNOUSERSITE": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    # Launchers start their ranks with a bare `python`, so the cell comes first on any PATH.
+    env = layered(clean, runtime.variables(access), variables or {}, {"PATH": f"{prefix}/bin"})
+    order, ending = scratch.root / "order.json", scratch.root / "ending.json"
+    paths = {"cwd": cwd or scratch.work, "log": scratch.log, "ending": ending}
+    disk.write_json(order, {"argv": argv, "env": env, "timeout": timeout} | {k: inside(v) for k, v in paths.items()})
+    order.chmod(0o644)
+
+    access = dataclasses.replace(access, reads=[*access.reads, disk.INCELL], writes=[*access.writes, scratch.root])
+    supervisor = [f"{prefix}/bin/python", "-I", "-S", "-B", inside(disk.INCELL / "supervise.py"), inside(order)]
+    printed = runtime.run(environment, supervisor, access)
+    interrupt.check()
+    try:
+        record = json.loads(ending.read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        cause = printed.strip().rpartition("\n")[2] or "it was killed from outside, or the disk is full"
+        raise Fault(f"The process left no record of how it ended: {cause}.") from None
+    return _ending(record, scratch)
+
+
+def _ending(record: dict[str, Any], scratch: Scratch) -> Ending:
+    if "unstarted" in record:
+        raise Fault(
+            f"The command can't be started in this cell: {record['unstarted']}. Check `command` and `requires`."
+        )
+    code = record["code"]
+    if code != 0 and record["out_of_memory"]:
+        raise Fault("The kernel killed a process for lack of memory while this ran. Free some, or lower -j.")
+    if number := record["received"] or (code and -code in _FROM_OUTSIDE and -code):
+        raise Fault(f"It got a {signal.Signals(number).name} that cumatrix didn't send. Run it again.")
+    if code != 0 and shutil.disk_usage(scratch.root).free < _DISK_FULL_BYTES:
+        raise Fault(f"The disk that holds {tempfile.gettempdir()} is full. Free some space, or set TMPDIR.")
+    return Ending(code, record["seconds"])
+
+
+def ask(
+    runtime: Runtime,
+    environment: Environment,
+    script: str,
+    *arguments: str,
+    timeout: float,
+    access: Access,
+    variables: Mapping[str, str],
+) -> dict[str, Any]:
+    """Run one of our own scripts in a cell, and return the JSON that it prints."""
+    argv = ["python", "-I", "-B", runtime.inside(disk.INCELL / script), *arguments]
+    with scratch_folder() as scratch:
+        ending = execute(runtime, environment, scratch, argv, timeout=timeout, access=access, variables=variables)
+        lines = scratch.log.read_text(encoding="utf-8", errors="replace").strip().splitlines()
+    for line in reversed(lines if ending.code == 0 else []):
+        with contextlib.suppress(ValueError):
+            if isinstance(answer := json.loads(line), dict):
+                return answer
+    how = "hung" if ending.code is None else f"ended with status {ending.code}"
+    told = next((line for line in lines if line.startswith("Fatal Python error")), lines[-1] if lines else "no output")
+    raise Fault(f"Our check of this cell ({script}) {how}: {told}")
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return "user"

@@ -1,0 +1,50 @@
+"""What every runtime provides."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from harness.environments.locked import Environment
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a process may reach. A runtime that can isolate gives it no more."""
+
+    reads: Sequence[Path] = ()
+    writes: Sequence[Path] = ()
+    gpus: Sequence[str] = field(default=())
+    """By UUID."""
+    network: bool = False
+
+
+class Runtime(Protocol):
+    name: str
+    identity: str
+    """Changes when the system under the environments does."""
+    isolates_gpus: bool
+    """Whether a process sees the granted GPUs alone, numbered from 0."""
+
+    def has(self, environment: Environment) -> bool:
+        """Whether `prepare` would need no package."""
+
+    def prepare(self, environment: Environment, label: str) -> str:
+        """Make the environment ready, and say where it is."""
+
+    def state(self, environment: Environment) -> Hashable | None:
+        """Equal before and after a process, unless the environment was changed. None if it isn't ready."""
+
+    def prefix(self, environment: Environment) -> str:
+        """Where a process finds the environment."""
+
+    def inside(self, path: Path) -> str:
+        """Where a process finds a path of this machine that it has access to."""
+
+    def variables(self, access: Access) -> Mapping[str, str]:
+        """Variables without which a process can't use what it was granted."""
+
+    def run(self, environment: Environment, argv: Sequence[str], access: Access) -> str:
+        """Run a process to its end, and return what it printed. Raises Fault or Interrupted."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""When jobs run, and the attempts that they leave."""

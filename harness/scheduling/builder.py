@@ -1,0 +1,93 @@
+"""Making environments ready, the cheapest first, while the packages of later ones are already on their way."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from harness import interrupt
+from harness.environments.locked import Environment, Pin
+from harness.environments.store import Store
+from harness.errors import Fault, Unsupported
+from harness.progress import Progress, counted, size
+from harness.runtimes.probe import probe
+from harness.runtimes.protocol import Runtime
+from harness.scheduling.gate import Gate
+from harness.scheduling.job import Refusal
+
+_INSTALLERS = 3
+
+
+@dataclass(frozen=True)
+class Ready:
+    where: str
+    probe: Mapping[str, Any]
+
+
+def announce(missing: list[Pin]) -> str:
+    """What a build will download."""
+    missing = [pin for pin in missing if pin.path is None]
+    if not missing:
+        return "Nothing to download."
+    by_source: dict[str, int] = {}
+    for pin in missing:
+        source = pin.source.partition("/")[0]
+        by_source[source] = by_source.get(source, 0) + (pin.size or 0)
+    parts = [f"{size(total)} from {source}" for source, total in by_source.items() if total]
+    if unsized := sum(pin.size is None for pin in missing):
+        parts.append(f"{unsized} whose size the index doesn't give")
+    return f"To download: {counted(len(missing), 'package')}, {', '.join(parts)}."
+
+
+class Builder:
+    def __init__(self, store: Store, runtime: Runtime, progress: Progress) -> None:
+        self._store, self._runtime, self._progress = store, runtime, progress
+        self.gate = Gate()
+
+    def build(self, *groups: Mapping[Environment, str]) -> Iterator[tuple[Environment, Ready | Refusal]]:
+        """Each group maps environments to their labels, and is done before the next. A failure stops no other."""
+        labels: dict[Environment, str] = {}
+        for group in groups:
+            for environment in sorted(group, key=lambda each: sum(pin.size or 0 for pin in each.pins)):
+                labels.setdefault(environment, group[environment])
+        lacking = dict.fromkeys(environment for environment in labels if not self._has(environment))
+        if labels:
+            self._progress.say(f"{announce(self._store.missing(lacking))} The cache is {self._store.cache}.")
+
+        installers = ThreadPoolExecutor(_INSTALLERS)
+        try:
+            installs: dict[str, Future[None]] = {}
+            for environment in lacking:
+                # Every other package waits for the interpreter, and the cell waits for its largest.
+                first = environment.interpreter.pins
+                for pin in (*first, *sorted(environment.pins[len(first) :], key=lambda pin: -(pin.size or 0))):
+                    if (key := Store.key(pin, environment)) not in installs:
+                        installs[key] = installers.submit(self._install, pin, environment)
+            for environment, label in labels.items():
+                needed = environment.pins if environment in lacking else ()
+                waits = [installs[Store.key(pin, environment)] for pin in needed]
+                yield environment, self._finish(environment, label, waits)
+        finally:
+            installers.shutdown(wait=not interrupt.requested.is_set(), cancel_futures=True)
+
+    def _has(self, environment: Environment) -> bool:
+        try:
+            return self._runtime.has(environment)
+        except Fault:
+            return False  # `prepare` meets it again, where it can be reported.
+
+    def _install(self, pin: Pin, environment: Environment) -> None:
+        with self.gate.enter():
+            self._store.tree(pin, environment)
+
+    def _finish(self, environment: Environment, label: str, installs: list[Future[None]]) -> Ready | Refusal:
+        try:
+            for install in installs:
+                install.result()
+            with self.gate.enter(), self._progress.task(f"Preparing {label}"):
+                where = self._runtime.prepare(environment, label)
+                return Ready(where, probe(self._runtime, environment, self._store.cache))
+        except Unsupported as error:
+            return Refusal("unsupported", str(error))
+        except (Fault, OSError) as error:
+            return Refusal("error", str(error))

@@ -1,0 +1,38 @@
+"""Lets one attempt have the machine to itself."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+from harness import interrupt
+
+
+class Gate:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._inside = 0
+        self._wanting_alone = 0
+
+    @contextlib.contextmanager
+    def enter(self, alone: bool = False) -> Iterator[None]:
+        """While anyone wants to be alone, no one else comes in."""
+        with self._changed:
+            self._wanting_alone += alone
+        try:
+            with self._changed:
+                self._wait(lambda: not (self._inside if alone else self._wanting_alone))
+                self._inside += 1
+            try:
+                yield
+            finally:
+                with self._changed:
+                    self._inside -= 1
+        finally:
+            with self._changed:
+                self._wanting_alone -= alone
+                self._changed.notify_all()
+
+    def _wait(self, ready: Callable[[], bool]) -> None:
+        interrupt.check()
+        while not self._changed.wait_for(ready, interrupt.POLL_SECONDS):
+            interrupt.check()

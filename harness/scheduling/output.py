@@ -1,0 +1,64 @@
+"""Reading a log: the exception that it ends in, and whether it holds the symptom."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_LONGEST_LINE = 1 << 16
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f]")
+_RANK = re.compile(r"^\[[\w,]+\](<std(out|err)>)?: ?")  # How launchers prefix their workers' lines.
+_FRAME = re.compile(r'^(\s*(?:\| )?\s*)File ".*", line \d+')
+_MODULE = re.compile(r"^(?:[\w<>]+\.)+(?=[A-Z]\w*(:|$))")
+_MASKS = {"<path>": r"\S*/\S*", "<n>": r"(?:0x[0-9a-f]+|\d+)"}
+
+
+@dataclass(frozen=True)
+class Output:
+    exception: str = ""
+    last_line: str = ""
+    symptom_seen: bool = False
+
+
+def bare(line: str) -> str:
+    """An exception's class without its module, which releases rename."""
+    return _MODULE.sub("", line.strip())
+
+
+def masked(line: str) -> str:
+    """Without the paths and numbers that differ between two showings of one fault."""
+    for mask, pattern in _MASKS.items():
+        line = re.sub(pattern, mask, line)
+    return line
+
+
+def read(log: Path, symptom: str | None) -> Output:
+    wanted = re.escape(" ".join(bare(symptom or "").split()))
+    for mask, pattern in _MASKS.items():
+        wanted = wanted.replace(mask, pattern)
+    search = re.compile(wanted).search
+    exception, last, seen = "", "", False
+    for line, raised in _said(log):
+        last = line
+        exception = bare(line) if raised else exception
+        seen = seen or bool(symptom and search(line))
+    return Output(exception[:500], last[:500], seen)
+
+
+def _said(log: Path) -> Iterator[tuple[str, bool]]:
+    """Each line but a traceback's echo of source, which may quote a message that was never raised.
+
+    With it comes whether the line is the exception at a traceback's end.
+    """
+    in_traceback, source_indent = False, None
+    with log.open(encoding="utf-8", errors="replace") as file:
+        while raw := file.readline(_LONGEST_LINE):
+            line = _RANK.sub("", _ESCAPES.sub("", raw.rstrip()))
+            if frame := _FRAME.match(line):
+                # faulthandler's stacks have no comma before `in`, and end in no exception.
+                in_traceback = in_traceback or not line[frame.end() :].startswith(" in ")
+                source_indent = len(frame[1])
+            elif line.strip() and (source_indent is None or len(line) - len(line.lstrip(" |")) <= source_indent):
+                raised = in_traceback and bool(re.match(r"[\w.<>]+(:|$)", line))
+                in_traceback, source_indent = in_traceback and not raised, None
+                yield " ".join(line.split()), raised

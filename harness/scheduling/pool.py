@@ -1,0 +1,92 @@
+"""The scheduler for one machine: a pool of workers, fed as environments become ready."""
+
+import collections
+import concurrent.futures
+import dataclasses
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import disk, interrupt
+from harness.environments.locked import Environment
+from harness.errors import Interrupted
+from harness.progress import Progress
+from harness.scheduling.builder import Builder, Ready
+from harness.scheduling.execute import Executor
+from harness.scheduling.job import Attempt, Finished, Job, Refusal
+
+_STOP_SECONDS = 4
+
+
+class Pool:
+    def __init__(self, builder: Builder, executor: Executor, workers: int, progress: Progress) -> None:
+        self._builder, self._executor, self._workers, self._progress = builder, executor, workers, progress
+        self._finishing = threading.Lock()
+
+    def run(self, jobs: Sequence[Job], folder: Path, finished: Finished) -> None:
+        def finish(job: Job, attempts: Sequence[Attempt]) -> None:
+            with self._finishing:
+                finished(job, attempts)
+
+        def refuse(job: Job, refusal: Refusal, ready: Ready | None = None) -> None:
+            attempt = Attempt(1, refusal.ended, reason=refusal.reason)
+            (_begin(job, folder) / attempt.log).write_text(refusal.reason + "\n", encoding="utf-8")
+            finish(job, [_record(attempt, job, folder, ready)])
+
+        def work(job: Job, environment: Environment, ready: Ready) -> None:
+            finish(job, self._attempts(job, environment, ready, folder))
+
+        waiting: dict[Environment, list[Job]] = collections.defaultdict(list)
+        suites: dict[str, dict[Environment, str]] = collections.defaultdict(dict)
+        for job in jobs:
+            if job.refusal:
+                refuse(job, job.refusal)
+            elif job.environment:  # A cell in which nothing can run isn't built.
+                waiting[job.environment].append(job)
+                suites[job.suite][job.environment] = job.label
+
+        workers = concurrent.futures.ThreadPoolExecutor(self._workers)
+        running = []
+        try:
+            for environment, built in self._builder.build(*suites.values()):
+                for job in waiting[environment]:
+                    if isinstance(built, Refusal):
+                        running.append(workers.submit(refuse, job, built))
+                    else:
+                        running.append(workers.submit(work, job, environment, built))
+            for future in running:
+                future.result()
+        except BaseException:
+            interrupt.requested.set()
+            workers.shutdown(wait=False, cancel_futures=True)
+            concurrent.futures.wait([future for future in running if future.running()], _STOP_SECONDS)
+            raise
+        workers.shutdown()
+
+    def _attempts(self, job: Job, environment: Environment, ready: Ready, folder: Path) -> list[Attempt]:
+        here = _begin(job, folder)
+        attempts: list[Attempt] = []
+        while sum(not attempt.retry_alone for attempt in attempts) < job.repeat:
+            alone = bool(attempts) and attempts[-1].retry_alone
+            if alone:
+                self._progress.say(f"Running {job.name} in {job.label} again, alone: {attempts[-1].reason}")
+            with self._builder.gate.enter(alone), self._progress.task(f"Running {job.name} in {job.label}"):
+                attempt = self._executor.attempt(job, environment, len(attempts) + 1, here, alone)
+            if not (here / attempt.log).exists() or attempt.ended in ("error", "unsupported"):
+                with (here / attempt.log).open("a", encoding="utf-8") as log:
+                    log.write(f"cumatrix: {attempt.reason}\n")
+            attempts.append(_record(attempt, job, folder, ready))
+            if attempt.ended == "interrupted":
+                raise Interrupted
+        return attempts
+
+
+def _begin(job: Job, folder: Path) -> Path:
+    disk.write_json(folder / job.folder / "job.json", job.as_json())
+    return folder / job.folder
+
+
+def _record(attempt: Attempt, job: Job, folder: Path, ready: Ready | None) -> Attempt:
+    attempt = dataclasses.replace(attempt, probe=ready.probe if ready else None)
+    disk.write_json(folder / job.folder / f"attempt-{attempt.number}.json", vars(attempt))
+    return attempt

@@ -1,0 +1,26 @@
+# The built-in CUDA variants. A matrix file adds its own under the same key.
+#
+# A cell's id covers its variant, so editing one here makes users lock its cells again.
+#
+#   cuda               the CUDA runtime that must load in the cell
+#   toolkit            conda-forge's packages that provide it, unless a torch wheel brings its own
+#   torch.pypi         the releases whose wheel on PyPI is built for this CUDA
+#   torch.pytorch      the releases that PyTorch's own index has for it
+#   torch.conda-forge  the builds of conda-forge's pytorch that run over this toolkit
+variants:
+  cu102:
+    cuda: "10.2"
+    toolkit: [cudatoolkit 10.2.*]
+    torch: {pypi: ">=1.5,<1.13", conda-forge: cuda102*}
+  cu113:
+    cuda: "11.3"
+    toolkit: [cudatoolkit 11.3.*]
+    torch: {pytorch: ">=1.10,<1.13", conda-forge: cuda112*}
+  cu116:
+    cuda: "11.6"
+    toolkit: [cudatoolkit 11.6.*]
+    torch: {pytorch: ">=1.12,<2", conda-forge: cuda112*}
+  cu117:
+    cuda: "11.7"
+    toolkit: [cudatoolkit 11.7.*]
+    torch: {pypi: ">=1.13,<2.1", conda-forge: cuda112*}
