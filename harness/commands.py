@@ -60,7 +60,7 @@ class Workspace:
         self.progress = progress
         self.cache = disk.cache_folder()
         mirrors = sources.configure(self.cache)
-        indexes = Indexes(mirrors, self.cache)
+        indexes = Indexes(mirrors)
         self.store = Store(self.cache, mirrors, indexes, progress)
 
         def resolver(lock: Lock) -> Resolver:

@@ -15,7 +15,7 @@ from harness.gpus.supply import Supply, share
 from harness.matrix import cells, matcher, values
 from harness.matrix.cells import Cell
 from harness.matrix.document import suggest
-from harness.matrix.file import MatrixFile, Suite
+from harness.matrix.file import MatrixFile, Suite, Typed
 from harness.matrix.model import Scenario
 from harness.progress import Progress, counted
 from harness.scheduling.job import Job, Refusal
@@ -145,16 +145,20 @@ class Planner:
             locks.write(self._file.lock_path, self._lock)
 
     def _check_packages_named(self) -> None:
-        """A misspelt package in `when` would drop results in silence."""
-        for name, expanded in self._expanded.items():
-            named = self._file.suites[name].packages_named
-            found = [self._lock.find(cell) for cell in expanded] if named else []
-            packages = {package for each in found if isinstance(each, Environment) for package in each.versions}
-            if packages and all(isinstance(each, Environment) for each in found):
-                for package, where in named:
-                    if package not in packages:
-                        way_out = suggest(package, [*self._file.suites[name].axis_names, *sorted(packages)])
-                        raise BadInput(f"{where}: `{package}` is neither an axis nor in any cell. {way_out}")
+        """A misspelt package in `when` would drop results in silence. Suites that share a rule share its names."""
+        known = {name for suite in self._file.suites.values() for name in suite.axis_names}
+        unsure: set[Typed] = set()
+        checked: set[Typed] = set()
+        for suite in self._file.suites.values():
+            if suite.packages_named:
+                found = [self._lock.find(cell) for cell in self._expanded.get(suite.name, ())]
+                packages = {name for each in found if isinstance(each, Environment) for name in each.versions}
+                whole = found and all(isinstance(each, Environment) for each in found)
+                known |= packages
+                (checked if whole else unsure).update(suite.packages_named)
+        for name, where in sorted(checked - unsure):
+            if name not in known:
+                raise BadInput(f"{where}: `{name}` is neither an axis nor in any cell. {suggest(name, sorted(known))}")
 
 
 def jobs(file: MatrixFile, planned: Sequence[Planned], supply: Supply, isolated: bool, repeat: int) -> list[Job]:

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import functools
 import hashlib
-import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -36,13 +35,13 @@ class File(NamedTuple):
 
 
 class Indexes:
-    def __init__(self, sources: Sources, cache: Path) -> None:
-        self._sources, self._cache = sources, cache
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
         self._pages: dict[tuple[str, str], dict[str, File] | None] = {}
 
     @functools.cached_property
     def _pytorch(self) -> str:
-        return uv.pytorch_index(self._sources, self._cache / "uv", sys.executable)
+        return uv.pytorch_index(self._sources)
 
     def address(self, source: str) -> str:
         name, _, part = source.partition("/")

@@ -1,15 +1,12 @@
 """The cache: each package installed once, and environments made of hard links to those files."""
 
 import contextlib
-import errno
 import json
-import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from harness import disk, interrupt
+from harness import disk
 from harness.environments import trees, unpack
 from harness.environments.indexes import Indexes, refuse_other_bytes
 from harness.environments.locked import FILE, Environment, Pin
@@ -45,25 +42,25 @@ class Store:
         with disk.exclusive(self.cache, key):
             if key in self._failed:
                 raise self._failed[key]
-            if (receipt := _intact(root)) is None:
+            if (found := _intact(root)) is None:
                 if _receipt(root).exists():
                     self._progress.say(f"{pin.name} {pin.version} was changed in the cache; installing it again.")
                 try:
-                    receipt = {"prefixed": self._install(pin, environment, root), "seal": trees.seal(root)}
-                    disk.write_json(_receipt(root), receipt)
+                    found = Tree(root, self._install(pin, environment, root), trees.survey(root) or {})
+                    _write_receipt(found)
                 except (Fault, OSError) as error:
                     _discard(root)
                     self._failed[key] = error if isinstance(error, Fault) else self._disk_fault(pin.filename, error)
                     raise self._failed[key] from error
-        return Tree(root, receipt["prefixed"])
+        return found
 
     def prefix(self, environment: Environment) -> Path:
         return self.cache / "environments" / environment.id
 
     def seal(self, environment: Environment) -> str | None:
         """The seal of an assembled environment that is as we made it, or else None."""
-        receipt = _intact(self.prefix(environment))
-        return receipt["seal"] if receipt else None
+        found = _intact(self.prefix(environment))
+        return trees.seal(found.stamps) if found else None
 
     def assemble(self, environment: Environment) -> Path:
         prefix = self.prefix(environment)
@@ -73,10 +70,9 @@ class Store:
                 try:
                     _discard(prefix)
                     prefix.mkdir(parents=True)
-                    for tree in parts:
-                        interrupt.check()
-                        _lay_down(tree, prefix)
-                    disk.write_json(_receipt(prefix), {"seal": trees.seal(prefix)})
+                    # Sealed with what the packages should be, so a write that came meanwhile still shows.
+                    stamps = {name: stamp for tree in parts for name, stamp in tree.lay_down(prefix).items()}
+                    _write_receipt(Tree(prefix, {}, stamps))
                 except OSError as error:
                     raise self._disk_fault("an environment", error) from error
         return prefix
@@ -120,36 +116,18 @@ def _receipt(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.json")
 
 
-def _intact(folder: Path) -> dict[str, Any] | None:
-    with contextlib.suppress(OSError, ValueError):
-        receipt: dict[str, Any] = json.loads(_receipt(folder).read_text(encoding="utf-8"))
-        if receipt["seal"] and receipt["seal"] == trees.seal(folder):
-            return receipt
+def _write_receipt(tree: Tree) -> None:
+    disk.write_json(_receipt(tree.root), {"prefixed": tree.prefixed, "seal": trees.seal(tree.stamps)})
+
+
+def _intact(folder: Path) -> Tree | None:
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        receipt = json.loads(_receipt(folder).read_text(encoding="utf-8"))
+        if (stamps := trees.survey(folder)) is not None and trees.seal(stamps) == receipt["seal"]:
+            return Tree(folder, receipt["prefixed"], stamps)
     return None
 
 
 def _discard(folder: Path) -> None:
     _receipt(folder).unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def _lay_down(tree: Tree, prefix: Path) -> None:
-    for name, entry in trees.walk(tree.root):
-        target = f"{prefix}/{name}"
-        if entry.is_dir(follow_symlinks=False):
-            os.makedirs(target, exist_ok=True)
-            continue
-        if os.path.lexists(target):  # Namespace packages ship the same __init__.py; the upper one wins.
-            os.unlink(target)
-        if entry.is_symlink():
-            os.symlink(os.readlink(entry), target)
-        elif name in tree.prefixed:
-            Path(target).write_bytes(tree.relocated(name, str(prefix)))
-            shutil.copymode(entry, target)
-        else:
-            try:
-                os.link(entry, target)
-            except OSError as error:
-                if error.errno not in (errno.EMLINK, errno.EPERM, errno.EXDEV, errno.ENOTSUP):
-                    raise
-                shutil.copy2(entry, target)

@@ -3,6 +3,8 @@
 import os
 import re
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -30,12 +32,15 @@ def complaint(stderr: str) -> str:
     return without_addresses(" ".join(re.sub("[\u2500-\u25ff]", " ", text).split()))
 
 
-def pytorch_index(sources: Sources, cache: Path, python: str) -> str:
+def pytorch_index(sources: Sources) -> str:
     """The address of PyTorch's own index. uv knows it, and tells it only by logging a request."""
     if sources.pytorch:
         return sources.pytorch
-    asked = ["pip", "install", "torch", "--torch-backend=cpu", "--dry-run", "--offline", "--verbose"]
-    log = run(sources, cache / "empty", *asked, f"--python={python}", f"--target={cache / 'empty'}").stderr
+    with tempfile.TemporaryDirectory(prefix="cumatrix-") as scratch:
+        wanted = Path(scratch, "requires.in")
+        wanted.write_text("torch")
+        how = ["--torch-backend=cpu", "--offline", "--verbose", f"--python={sys.executable}"]
+        log = run(sources, Path(scratch, "cache"), "pip", "compile", wanted, *how).stderr
     if found := re.search(r"(https://\S+/)cpu/torch/", log):
         return found[1]
     raise Fault("uv doesn't say where PyTorch's index is. Set CUMATRIX_TORCH_INDEX to its address.")

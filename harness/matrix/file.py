@@ -206,7 +206,8 @@ class _SuiteReader:
                     if name not in (*self._names, values.PYTHON):
                         if not any_package or difflib.get_close_matches(name, self._names, cutoff=0.92):
                             raise ValueError(f"`{key}` is no axis. {suggest(key, [*self._names, values.PYTHON])}")
-                        self._packages_named.append(Typed(name, self._document.where(here)))
+                        if values.NONE not in patterns:
+                            self._packages_named.append(Typed(name, self._document.where(here)))
                     rules[index][name] = tuple(self._value(name, pattern) for pattern in patterns)
         return tuple(rules)
 

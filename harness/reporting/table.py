@@ -13,7 +13,7 @@ from harness.progress import counted
 from harness.reporting.grid import grid, paragraph
 from harness.results import changes
 from harness.results.folder import Run
-from harness.results.judge import OUTCOMES, Result
+from harness.results.judge import OUTCOMES, VERDICTS, Result
 from harness.scheduling.output import masked
 
 _MOST_NAMED = 4
@@ -35,9 +35,11 @@ def line(result: Result) -> str:
 def summary(results: Sequence[Result]) -> str:
     counts = collections.Counter(result.outcome for result in results)
     unexpected = sum(not result.expected for result in results)
-    simulated = sum(result.gpus == "simulated" for result in results)
+    simulated = sum(result.gpus == "simulated" and result.outcome in VERDICTS for result in results)
     text = ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES)
-    return f"{text}; {unexpected} unexpected" + (f"; {simulated} on simulated GPUs" if simulated else "")
+    return f"{text}; {unexpected} unexpected" + (
+        f"; {counted(simulated, 'verdict')} on simulated GPUs" if simulated else ""
+    )
 
 
 def suite(run: Run, name: str) -> str:

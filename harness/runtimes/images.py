@@ -88,6 +88,8 @@ class Images:
                     yield from _member(target, stat, size=len(content), content=iter([content]))
                 else:
                     yield from _member(target, stat, size=stat.st_size, content=_read(entry.path))
+            if trees.survey(tree.root) != tree.stamps:
+                raise Fault(f"{tree.root} was written to while it was copied into an image. Run this again.")
         yield bytes(2 * tarfile.BLOCKSIZE)
 
 

@@ -80,7 +80,7 @@ class Executor:
             variables=variables,
             cwd=(job.source / scenario.cwd).resolve() if scenario.cwd else None,
         )
-        if runtime.state(environment) != before:
+        if before is None or runtime.state(environment) != before:
             reason = "Its environment was written to while it ran, and will be rebuilt. Write to the working folder."
             return Attempt(number, "error", reason=reason, retry_alone=not alone, seconds=ending.seconds)
 
