@@ -1,0 +1,90 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.world import channel as channels
+from tests.world import engine as engines
+from tests.world.index import Index
+from tests.world.parts import program
+from tests.world.project import Project
+
+ROOT = Path(__file__).resolve().parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("docker"):
+            item.add_marker(pytest.mark.xdist_group("docker"))  # One worker, so one engine.
+
+
+@pytest.fixture(scope="session")
+def channel(tmp_path_factory):
+    return channels.make(tmp_path_factory.mktemp("channel"))
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    """Shared, so that each interpreter is installed once. A test that needs an empty one makes its own."""
+    folder = tmp_path_factory.mktemp("a caché")
+    yield folder
+    subprocess.run(["rm", "-rf", folder], check=True)
+
+
+@pytest.fixture
+def index(channel):
+    served = Index(channel)
+    yield served
+    served.close()
+
+
+@pytest.fixture
+def project(tmp_path, index, cache):
+    """A folder whose `cumatrix` knows no settings of this machine, and no address but loopback."""
+    (tmp_path / "home").mkdir()
+    (tmp_path / "my project").mkdir(mode=0o700)
+    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home"), "PYTHONPATH": str(ROOT)}
+    env |= {"CUMATRIX_CACHE": str(cache), "DOCKER_HOST": f"unix://{tmp_path}/none.sock", "UV_HTTP_RETRIES": "0"}
+    return Project(tmp_path / "my project", env | index.variables)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with engines.start(gpu_hook=True) as started:
+        yield started
+
+
+@pytest.fixture
+def in_docker(project, engine):
+    project.env["DOCKER_HOST"] = engine.host
+    project.runtime = ["--runtime", "docker", "--base-image", engines.BASE]
+    return project
+
+
+@pytest.fixture(params=["project", pytest.param("in_docker", marks=pytest.mark.docker)], ids=["local", "docker"])
+def anywhere(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def hardware(project, tmp_path):
+    """Gives the project's machine four GPUs. See driver.c."""
+
+    def install(*flags):
+        folder = tmp_path / "driver"
+        folder.mkdir()
+        source = ROOT / "tests/world/driver.c"
+        gcc = program("gcc", "gcc")
+        subprocess.run([gcc, "-shared", "-fPIC", *flags, source, "-o", folder / "libcuda.so.1"], check=True)
+        (folder / "libnvidia-ml.so.1").symlink_to("libcuda.so.1")
+        (folder / "libunrelated.so").touch()
+        project.env["LD_LIBRARY_PATH"] = str(folder)
+        return [f"GPU-d{gpu}000000-0000-0000-0000-000000000000" for gpu in range(4)]
+
+    return install

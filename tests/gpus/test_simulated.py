@@ -1,0 +1,54 @@
+COUNT = """
+    import ctypes, os
+    cuda, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    cuda.cuInit(0), cuda.cuDeviceGetCount(ctypes.byref(count))
+    print(count.value, os.environ.get("CUDA_VISIBLE_DEVICES", "none")[:4])
+"""
+
+
+def test_a_scenario_sees_the_gpus_that_it_asks_for_and_its_result_says_simulated(anywhere):
+    anywhere.matrix(
+        """
+        scenarios:
+          index: {script: count.py, gpus: 2}
+          uuid: {script: count.py, gpus: {count: 3, by: uuid}}
+          visible: {script: count.py, gpus: {count: 4, visible: [2, 3]}}
+          unset: {script: count.py, gpus: {count: 4, by: unset}, env: {PYTHONPATH: /elsewhere}}
+          kernels: {script: count.py, gpus: {kernels: true}}
+          unasked: {command: [python, -c, "import sys; assert 'cumatrix_simulator' not in sys.modules"]}
+        """,
+        count=COUNT,
+    )
+    done = anywhere.run("--gpus", "simulated")
+    assert [anywhere.log(result) for result in done.results[:4]] == ["2 0,1\n", "3 GPU-\n", "2 2,3\n", "4 none\n"]
+    assert [result["gpus"] for result in done.results] == ["simulated"] * 5 + ["none"]
+    assert [result["outcome"] for result in done.results] == ["pass"] * 4 + ["skip", "pass"]
+
+
+def test_going_beyond_the_simulator_is_a_skip_from_any_process_even_if_the_error_is_caught(anywhere):
+    scripts = {
+        "kernel": "import ctypes; ctypes.CDLL('libcuda.so.1').cuLaunchKernel()",
+        "then_fails": "import ctypes; assert ctypes.CDLL('libnvidia-ml.so.1').nvmlDeviceGetTemperature() == 0",
+        "in_a_child": "import os, subprocess; subprocess.call(['python', os.path.dirname(__file__) + '/kernel.py'])",
+        "native": "import ctypes; ctypes.CDLL(None).dlopen(b'libcuda.so.1', 2)",
+        "forked": "import ctypes, os\nif os.fork(): os.wait()\nelse: ctypes.CDLL(None).dlopen(b'libcuda.so.1', 2)",
+        "escaped": "import subprocess, sys; subprocess.call(['python', '-I', sys.path[0] + '/kernel.py'])",
+        "smi": "import subprocess; subprocess.call(['nvidia-smi'])",
+    }
+    listed = "".join(f"  {name}: {{script: {name}.py, gpus: 1}}\n" for name in scripts)
+    anywhere.matrix(f"scenarios:\n{listed}", **scripts)
+    done = anywhere.run("--gpus", "simulated")
+    assert done.by("scenario") == dict.fromkeys(scripts, "skip")
+    assert "cuLaunchKernel" in done.by("scenario", "reason")["in_a_child"]
+    assert done.status == 2
+
+
+def test_the_simulator_hides_a_real_driver_and_runs_the_cells_own_sitecustomize(project, index, hardware):
+    hardware()
+    index.publish("customised", "1.0.0", files={"sitecustomize.py": "import sys; sys.customised = True"})
+    project.matrix(
+        "matrix: {customised: 1.0.0}\nscenarios: {s: {script: s.py, gpus: 1, pass-env: LD_LIBRARY_PATH}}",
+        s="import ctypes, sys; print(sys.customised, ctypes.CDLL(None).dlopen(b'libcuda.so.1', 2))",
+    )
+    (result,) = project.run("--gpus", "simulated").results
+    assert project.log(result) == "True 0\n"

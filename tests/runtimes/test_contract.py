@@ -1,0 +1,143 @@
+"""What every runtime promises, against each real one."""
+
+import json
+import signal
+import uuid
+
+import psutil
+import pytest
+
+from tests.world.project import eventually, finish
+
+
+def survivors(token):
+    return [each for each in psutil.process_iter(["cmdline"]) if token in (each.info["cmdline"] or ())]
+
+
+def test_how_a_scenario_ends_decides_its_outcome(anywhere):
+    anywhere.matrix(
+        "",
+        passes="print('Error: not one')",
+        raises="import json; json.loads('{')",
+        exits_137="raise SystemExit(137)",
+        crashes="import ctypes; ctypes.string_at(0)",
+        killed="import os; os.kill(os.getpid(), 9)",
+        swallows_a_stop="import os, signal; signal.signal(15, lambda *_: os._exit(0)); os.killpg(0, 15)",
+        reads_input="import sys; assert sys.stdin.read() == ''",
+        prints_bytes="import os; os.write(1, b'\\xff\\xfe\\n'); raise KeyError(1)",
+    )
+    done = anywhere.run()
+    assert done.by("scenario") == {
+        "passes": "pass",
+        "raises": "fail",
+        "exits_137": "fail",
+        "crashes": "fail",
+        "killed": "error",
+        "swallows_a_stop": "error",
+        "reads_input": "pass",
+        "prints_bytes": "fail",
+    }
+    reasons = done.by("scenario", "reason")
+    assert reasons["raises"].startswith("JSONDecodeError: Expecting")
+    assert (
+        "SIGSEGV" in reasons["crashes"] and "SIGKILL" in reasons["killed"] and "SIGTERM" in reasons["swallows_a_stop"]
+    )
+    assert done.status == 1
+    assert {result["runtime"] for result in done.results} == {anywhere.runtime[1]}
+
+
+def test_a_cell_looks_like_any_environment(anywhere, index):
+    index.publish("tool", "1.0.0", files={"tool/cli.py": "def main(): print('ran')"}, scripts="tool = tool.cli:main")
+    anywhere.write("data/beside.txt", "here")
+    anywhere.write("sibling.py", "")
+    anywhere.matrix(
+        """
+        matrix: {tool: 1.0.0}
+        scenarios:
+          script: {script: looks.py, args: [data/beside.txt, two words]}
+          console: {command: [tool]}
+          command: {command: [python, looks.py, data/beside.txt, two words]}
+          folder: {command: [cat, beside.txt], cwd: data}
+          absent: {command: [no-such-program]}
+        """,
+        looks="""
+        import getpass, importlib.util, multiprocessing, os, socket, sqlite3, ssl, subprocess, sys, sysconfig
+        import sibling, tool
+        assert open(sys.argv[1]).read() == "here" and sys.argv[2] == "two words"
+        assert subprocess.check_output(["python", "-c", "import sys; print(sys.prefix)"]).decode().strip() == sys.prefix
+        assert sysconfig.get_config_var("prefix") == sys.prefix
+        assert ssl.get_default_verify_paths().openssl_cafile.startswith(sys.prefix)
+        stamp = open(importlib.util.cache_from_source(tool.__file__), "rb").read()[8:12]
+        assert int.from_bytes(stamp, "little") == int(os.stat(tool.__file__).st_mtime), "stale bytecode"
+        assert getpass.getuser() and multiprocessing.Manager().list([1])[0] == 1
+        """,
+    )
+    outcomes = anywhere.run().by("scenario")
+    assert outcomes == {"script": "pass", "console": "pass", "command": "pass", "folder": "pass", "absent": "error"}
+
+
+def test_a_scenario_gets_a_scratch_folder_and_only_the_variables_that_it_asks_for(anywhere):
+    anywhere.env |= {"SLURM_NTASKS": "4", "TOKEN": "secret", "WANTED": "yes", "CUDA_VISIBLE_DEVICES": "0"}
+    script = """
+        import json, os
+        assert os.listdir(".") == []
+        open("kept.txt", "w").write("kept")
+        open(os.path.expanduser("~/file"), "x")
+        print(json.dumps(dict(os.environ)))
+    """
+    keys = "{script: s.py, env: {SET: 1}, pass-env: WANTED, artifacts: '*.txt'}"
+    anywhere.matrix(f"scenarios: {{one: {keys}, two: {keys}}}", s=script)
+
+    done = anywhere.run()
+
+    assert done.status == 0
+    seen = json.loads(anywhere.log(done.results[0]))
+    assert (seen["SET"], seen["WANTED"], seen["CUDA_VISIBLE_DEVICES"]) == ("1", "yes", "")
+    assert not {"SLURM_NTASKS", "TOKEN", "PYTHONPATH", "PIP_INDEX_URL", "DOCKER_HOST"} & seen.keys()
+    assert [path.read_text() for path in anywhere.last_run.rglob("kept.txt")] == ["kept", "kept"]
+
+
+STUBBORN = """
+    import signal, subprocess, sys, time
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    subprocess.Popen(["python", "-c", "import time; time.sleep(600)", sys.argv[1]], start_new_session=True)
+    time.sleep(float(sys.argv[2]))
+"""
+
+
+def test_a_hang_is_confirmed_alone_and_nothing_outlives_its_scenario(anywhere):
+    token = uuid.uuid4().hex
+    anywhere.matrix(
+        f"""
+        scenarios:
+          hangs: {{script: s.py, args: [{token}, 600], timeout: 1, symptom: timeout, known-bad: [{{}}]}}
+          leaves: {{script: s.py, args: [{token}, 0]}}
+        """,
+        s=STUBBORN,
+    )
+    done = anywhere.run()
+    assert (done.status, done.by("scenario")) == (0, {"hangs": "fail", "leaves": "pass"})
+    assert done.results[0]["log"].endswith("attempt-2.log")
+    assert 's.py", line 4 in <module>' in anywhere.log(done.results[0])
+    assert survivors(token) == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_keeps_finished_results_and_gives_the_rest_no_verdict(anywhere, stop):
+    token = uuid.uuid4().hex
+    anywhere.matrix(
+        f"scenarios: {{quick: {{script: quick.py}}, slow: {{script: s.py, args: [{token}, 600]}}}}",
+        quick="",
+        s=STUBBORN,
+    )
+    process = anywhere.start("run", *anywhere.runtime, "-j", "1")
+    eventually(lambda: sum("python" in each.name() and "run" not in each.cmdline() for each in survivors(token)) > 1)
+    assert len(list(anywhere.last_run.rglob("result.json"))) == 1
+
+    process.send_signal(stop)
+    done = finish(process)
+
+    assert done.status == 130
+    assert "quick" in done.out and done.out.splitlines()[-1].startswith("1 pass, 0 fail")
+    assert json.loads((anywhere.last_run / "run.json").read_text())["interrupted"] is True
+    assert survivors(token) == []

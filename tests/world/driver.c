@@ -1,0 +1,62 @@
+/* A double for hardware: NVML and the CUDA driver of a machine with four GPUs, as a real shared library.
+ *
+ * The last GPU is the fastest, so CUDA's default order is the reverse of NVML's. Compile with
+ * -DNVML_STATUS=N for a broken driver, -DLOAD_STATUS=N for a GPU that refuses a kernel, and -DMIG=N
+ * for a GPU in MIG mode.
+ */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifndef NVML_STATUS
+#define NVML_STATUS 0
+#endif
+#ifndef LOAD_STATUS
+#define LOAD_STATUS 0
+#endif
+#ifndef MIG
+#define MIG -1
+#endif
+#define GPUS 4
+
+static int visible[GPUS], count;
+
+static void name(int gpu, char *out) { sprintf(out, "GPU-%02x000000-0000-0000-0000-000000000000", 0xd0 + gpu); }
+
+int nvmlInitWithFlags(unsigned flags) { return NVML_STATUS; }
+int nvmlShutdown(void) { return 0; }
+int nvmlSystemGetDriverVersion(char *out, unsigned room) { strcpy(out, "535.0"); return 0; }
+int nvmlDeviceGetCount_v2(unsigned *out) { *out = GPUS; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned gpu, intptr_t *out) { *out = gpu + 1; return 0; }
+int nvmlDeviceGetUUID(intptr_t handle, char *out, unsigned room) { name(handle - 1, out); return 0; }
+int nvmlDeviceGetName(intptr_t handle, char *out, unsigned room) { strcpy(out, "Double"); return 0; }
+int nvmlDeviceGetCudaComputeCapability(intptr_t handle, int *major, int *minor) { *major = 8; *minor = 0; return 0; }
+int nvmlDeviceGetMigMode(intptr_t handle, unsigned *now, unsigned *next) { *now = *next = handle - 1 == MIG; return 0; }
+
+int cuInit(unsigned flags) {
+    char *setting = getenv("CUDA_VISIBLE_DEVICES"), *order = getenv("CUDA_DEVICE_ORDER"), uuid[48];
+    int by_bus = order && !strcmp(order, "PCI_BUS_ID");
+    count = 0;
+    for (char *entry = strtok(strdup(setting ? setting : "0,1,2,3"), ","); entry; entry = strtok(NULL, ","))
+        for (int gpu = 0; gpu < GPUS; gpu++) {
+            name(gpu, uuid);
+            if (*entry == 'G' ? !strcmp(entry, uuid) : atoi(entry) == (by_bus ? gpu : GPUS - 1 - gpu))
+                visible[count++] = gpu;
+        }
+    return count ? 0 : 100;
+}
+int cuDeviceGetCount(int *out) { *out = count; return 0; }
+int cuDeviceGet(int *out, int ordinal) { *out = ordinal; return 0; }
+int cuDeviceGetUuid(unsigned char *out, int device) { memset(out, 0, 16); *out = 0xd0 + visible[device]; return 0; }
+int cuDevicePrimaryCtxRetain(void **out, int device) { return 0; }
+int cuCtxSetCurrent(void *context) { return 0; }
+int cuModuleLoadData(void **out, const char *ptx) { return LOAD_STATUS; }
+int cuModuleGetFunction(void **out, void *module, const char *function) { return 0; }
+int cuMemAlloc_v2(void **out, size_t size) { *out = calloc(1, size); return 0; }
+int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { memcpy(to, from, size); return 0; }
+int cuLaunchKernel(void *kernel, int gx, int gy, int gz, int bx, int by, int bz, int shared, void *stream,
+                   int ***parameters, void *extra) {
+    **parameters[0] = 42;
+    return 0;
+}

@@ -1,0 +1,81 @@
+"""A user's folder, and the `cumatrix` command run in it."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+
+
+@dataclass
+class Done:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def results(self):
+        return json.loads(self.out)["results"]
+
+    def by(self, key, field="outcome"):
+        """One field of each result, by scenario or by an axis."""
+        return {(each.get(key) or each["axes"][key]): each[field] for each in self.results}
+
+
+class Project:
+    def __init__(self, folder, env):
+        self.folder, self.env = folder, env
+        self.runtime = ["--runtime", "local"]
+        self.command = [sys.executable, "-m", "harness"]
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def matrix(self, text, **scripts):
+        """With no `scenarios` in the text, each script is one."""
+        text = "python: 3.7\n" + textwrap.dedent(text).lstrip("\n") + "\n"
+        if "scenarios:" not in text:
+            text += "scenarios:\n" + "".join(f"  {name}: {{script: {name}.py}}\n" for name in scripts)
+        self.write("matrix.yaml", text)
+        for name, source in scripts.items():
+            self.write(f"{name}.py", source)
+
+    def start(self, *arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([*self.command, *arguments], cwd=self.folder, env=self.env, text=True, **pipes)
+
+    def cumatrix(self, *arguments):
+        return finish(self.start(*arguments))
+
+    def run(self, *arguments):
+        return self.cumatrix("run", *self.runtime, "--format", "json", *arguments)
+
+    @property
+    def lock(self):
+        return json.loads((self.folder / "matrix.lock").read_text())
+
+    @property
+    def last_run(self):
+        return max((self.folder / "reports/runs").iterdir())
+
+    def log(self, result):
+        return (self.last_run / result["log"]).read_text(errors="replace")
+
+
+def finish(process):
+    out, err = process.communicate(timeout=1800)
+    print(out[-3000:], err, sep="\n")
+    assert "Traceback" not in err
+    return Done(process.returncode, out, err)
+
+
+def eventually(find):
+    deadline = time.monotonic() + 120
+    while not (found := find()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
