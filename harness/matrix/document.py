@@ -77,6 +77,11 @@ class Document:
             elif "block scalar" in str(error.context) or "character '>'" in str(error.problem):
                 remedy = 'Put a specifier in quotes, as in ">=1.8".'
             line = mark.line + 1 if mark else 1
+            if "\xa0" in (before := "\n".join(text.split("\n")[:line])):
+                line = before.count("\n", 0, before.rindex("\xa0")) + 1
+                remedy = "This line has a no-break space, as text from a web page may. Type a plain one."
+            elif text.startswith("```"):
+                remedy = "Delete the Markdown fence around it."
             raise BadInput(f"{self.path}:{line}: this isn't YAML: {error.problem}. {remedy}") from error
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1

@@ -58,6 +58,8 @@ def expand(suite, releases=()):
         (SCENARIOS + "matrix:\n  a-b: 1\n  A_b: 2\n", 5, "a second time"),
         (SCENARIOS + "matrix:\n\ta: 1\n", 4, "spaces, not tabs"),
         (SCENARIOS + "matrix:\n  a: [1, 2\n  b: 3\n", 4, "this isn't YAML"),
+        ("version:\xa01\n" + SCENARIOS, 1, "no-break space"),
+        ("```yaml\n" + SCENARIOS + "```\n", 1, "Markdown fence"),
         (SCENARIOS + "matrix:\n  python: [3.6]\n", 4, "Give 3.7 or later"),
         (SCENARIOS + "matrix:\n  torch: 1\n  exclude:\n    - {torhc: 1}\n", 6, "Did you mean `torch`?"),
         (SCENARIOS + "matrix:\n  a: 1\n  b: 1\n  include:\n    - {a: 2}\n", 7, "Give this one `b` too"),
