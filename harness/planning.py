@@ -39,8 +39,10 @@ class Planned:
 
     @property
     def facts(self) -> matcher.Facts:
-        versions = self.locked.versions if isinstance(self.locked, Environment) else {}
-        return {name: (version,) for name, version in versions.items()} | dict(self.cell.facts)
+        if not isinstance(self.locked, Environment):
+            return self.cell.facts
+        facts = {name: (version,) for name, version in self.locked.versions.items()} | dict(self.cell.facts)
+        return facts | {values.PYTHON: (*facts[values.PYTHON], self.locked.python.version)}
 
     def applicable(self) -> dict[str, Scenario]:
         """Without a lock we can't know a cell's packages, and a scenario is kept rather than lost."""
@@ -121,11 +123,17 @@ class Planner:
             if not frozen:
                 self._save()
         self._check_packages_named()
-        return [dataclasses.replace(p, locked=faults.get(p.cell.id) or self._find(p.cell)) for p in planned]
+        planned = [dataclasses.replace(p, locked=faults.get(p.cell.id) or self._find(p.cell)) for p in planned]
+        used = {name for each in planned for name in each.applicable()}
+        for name in dict.fromkeys(name for each in planned for name in each.scenarios if name not in used):
+            self._progress.say(f"`when` leaves {name} out of every selected cell.")
+        return planned
 
     def _find(self, cell: Cell) -> Environment | Refusal | None:
         found = self._lock.find(cell)
-        return Refusal("unsupported", found) if isinstance(found, str) else found
+        if isinstance(found, str):
+            return Refusal("unsupported", f"{found} (The lock keeps this; `cumatrix lock --upgrade` asks again.)")
+        return found
 
     def _stale(self, how: str) -> BadInput:
         return BadInput(f"{self._file.lock_path} {how}, and --locked forbids changing it. Run `cumatrix lock`.")

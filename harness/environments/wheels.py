@@ -89,7 +89,8 @@ class Wheels:
         names = {canonicalize_name(first or second) for first, second in blamed}
         names |= {canonicalize_name(requirement.name) for requirement in question.requirements}
         for name in sorted(names - {"python", *question.provided, *question.elsewhere}):
-            self._indexes.files(PYPI, name)
+            if self._indexes.files(PYPI, name) == {}:
+                return Fault(f"The package index lists {name}, but none of its files. Check your mirror.")
             if question.as_of:
                 self._indexes.require_upload_times([name])
         date = f" as of {question.as_of:%Y-%m-%d}" if question.as_of else ""

@@ -15,15 +15,15 @@ _OLD_DRIVER = re.compile(r"too old|driver version is insufficient|unsupported to
 
 def check(runtime: Runtime, environment: Environment, access: Access, variables: Mapping[str, str]) -> None:
     report = process.ask(
-        runtime, environment, "gpu_check.py", "kernel", timeout=_TIMEOUT, access=access, variables=variables
+        runtime, environment, "gpu_check.py", *access.gpus, timeout=_TIMEOUT, access=access, variables=variables
     )
     seen, error = report.get("uuids", []), report.get("error")
     if sorted(seen) != sorted(access.gpus):
         remedy = "Check the NVIDIA driver."
         if runtime.isolates_gpus:  # Podman, for one, ignores a request for GPUs in silence.
             remedy = "Install the NVIDIA Container Toolkit for this engine, or pass --runtime local."
-        cause = f" ({error})" if error else ""
-        raise Fault(f"{len(access.gpus)} GPUs were leased, but the cell sees {len(seen)}{cause}. {remedy}")
+        found = (", ".join(seen) or "no GPU") + (f" ({error})" if error else "")
+        raise Fault(f"The cell was leased {', '.join(access.gpus)}, but sees {found}. {remedy}")
     if error and _NO_KERNELS.search(error):
         raise Unsupported(f"This cell has no kernels for this GPU: {error}")
     if error and _OLD_DRIVER.search(error):

@@ -5,7 +5,8 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pynvml
@@ -15,11 +16,15 @@ from harness.errors import Fault
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
 
 @dataclass(frozen=True)
 class Gpu:
     index: int
     """As NVML and nvidia-smi count, which is by PCI bus."""
+    ordinal: int
+    """As CUDA counts when it is told to go by PCI bus."""
     uuid: str
     name: str
     capability: str
@@ -42,24 +47,41 @@ def discover() -> Machine:
             return Machine()
         raise _broken(f"NVML says: {error}") from error
     try:
-        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        gpus = tuple(_describe(index, handle) for index, handle in enumerate(handles))
-        whole = [gpu for gpu, handle in zip(gpus, handles, strict=True) if not _partitioned(handle)]
+        count = pynvml.nvmlDeviceGetCount()
+        handles = {index: handle for index in range(count) if (handle := _handle(index))}
+        gpus = [_describe(index, handle) for index, handle in handles.items()]
+        whole = [gpu for gpu in gpus if not _partitioned(handles[gpu.index])]
         driver = pynvml.nvmlSystemGetDriverVersion()
     except pynvml.NVMLError as error:
         raise _broken(f"NVML says: {error}") from error
     finally:
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
-    visible = _visible_to_cuda() if whole else []
-    if whole and not visible and "CUDA_VISIBLE_DEVICES" not in os.environ:
+    visible = _visible_to_cuda(os.environ) if whole else []
+    if whole and not visible and _VISIBLE not in os.environ:
         raise _broken("NVML lists GPUs, and CUDA sees none")
-    return Machine(driver, gpus, tuple(gpu for gpu in whole if gpu.uuid in visible))
+    usable = [gpu for gpu in whole if gpu.uuid in visible]
+    if usable and len(whole) < count:  # CUDA may not count a GPU that is barred or partitioned.
+        unmasked = {name: value for name, value in os.environ.items() if name != _VISIBLE}
+        counted = _visible_to_cuda(unmasked | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
+        usable = [replace(gpu, ordinal=counted.index(gpu.uuid)) for gpu in usable if gpu.uuid in counted]
+    return Machine(driver, tuple(gpus), tuple(usable))
+
+
+def _handle(index: int) -> object | None:
+    """NVML counts the GPUs that a cgroup bars us from, too."""
+    try:
+        handle: object = pynvml.nvmlDeviceGetHandleByIndex(index)
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
+            return None
+        raise
+    return handle
 
 
 def _describe(index: int, handle: object) -> Gpu:
     capability = ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(handle)))
-    return Gpu(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), capability)
+    return Gpu(index, index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), capability)
 
 
 def _partitioned(handle: object) -> bool:
@@ -70,11 +92,11 @@ def _partitioned(handle: object) -> bool:
         return False
 
 
-def _visible_to_cuda() -> list[str]:
+def _visible_to_cuda(env: Mapping[str, str]) -> list[str]:
     """Only the driver knows what an index means: by default it counts fastest first, and NVML doesn't."""
     command = [sys.executable, "-P", str(disk.INCELL / "gpu_check.py")]
     try:
-        printed = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
+        printed = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300, check=True).stdout
     except subprocess.SubprocessError as error:
         raise _broken("listing the GPUs through CUDA crashed or hung") from error
     report = json.loads(printed.splitlines()[-1])

@@ -20,7 +20,7 @@ _REQUEST = re.compile(r"file=(?:.*/)?(libcuda|libnvidia-ml)\.so\S* \[\d+\];\s+(?
 
 
 def prepare(count: int, scratch: Scratch, inside: Callable[[Path], str]) -> dict[str, str]:
-    decoys, marks = scratch.folder("decoys"), scratch.root / "marks"
+    decoys, marks = scratch.folder(machine.DECOYS), scratch.root / "marks"
     for path, text, mode in (
         *((decoys / name, "", 0o644) for name in _DECOYS),
         (decoys / "nvidia-smi", _SMI, 0o755),

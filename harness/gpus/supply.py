@@ -12,7 +12,7 @@ from harness.progress import counted
 
 Kind = Literal["real", "simulated", "none"]
 
-_PCI_ORDER = "PCI_BUS_ID"
+_ORDER, _PCI_ORDER = "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
 
 
 @dataclass(frozen=True)
@@ -106,8 +106,8 @@ def share(scenario: Scenario, cuda_cell: bool, supply: Supply, isolated: bool) -
         return Share("simulated", request.count, skip=no_kernels if request.kernels else None)
     if request.count > len(supply.gpus):
         return Share(skip=f"{needs}, and this run has {len(supply.gpus)}.")
-    other_order = request.by == "index" and scenario.env.get("CUDA_DEVICE_ORDER", _PCI_ORDER) != _PCI_ORDER
-    if not isolated and (request.by == "unset" or other_order):
+    other_order = scenario.env.get(_ORDER, _PCI_ORDER) != _PCI_ORDER or _ORDER in scenario.pass_env
+    if not isolated and (request.by == "unset" or (request.by == "index" and other_order)):
         if supply.machine and len(supply.gpus) < len(supply.machine.gpus):
             return Share(skip="Outside a container it can reach every GPU, and this run may not use them all.")
         return Share("real", len(supply.gpus))
@@ -116,7 +116,7 @@ def share(scenario: Scenario, cuda_cell: bool, supply: Supply, isolated: bool) -
 
 def variables(request: GpuRequest, granted: Sequence[tuple[int, str]]) -> dict[str, str]:
     """Name a scenario's GPUs, each given as its index where the scenario runs and its UUID."""
-    named = {"CUDA_DEVICE_ORDER": _PCI_ORDER}
+    named = {_ORDER: _PCI_ORDER}
     if request.by != "unset":
         shown = granted[: request.count] if request.visible is None else [granted[i] for i in request.visible]
         named["CUDA_VISIBLE_DEVICES"] = ",".join(uuid if request.by == "uuid" else str(i) for i, uuid in shown)

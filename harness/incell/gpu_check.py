@@ -1,4 +1,4 @@
-"""List the GPUs that the driver shows this process and, given `kernel`, run a real kernel on each."""
+"""List the GPUs that the driver shows this process. If they are the UUIDs given, run a real kernel on each."""
 
 from __future__ import annotations
 
@@ -79,13 +79,13 @@ def answers(driver: Driver, devices: list[ctypes.c_int]) -> list[int]:
     return [driver.answer(device) for device in devices]
 
 
-def check(kernel: bool) -> dict[str, Any]:
+def check(leased: list[str]) -> dict[str, Any]:
     report: dict[str, Any] = {}
     try:
         driver = Driver()
         devices = driver.devices()
         report["uuids"] = [driver.uuid(device) for device in devices]
-        if kernel and devices and set(answers(driver, devices)) != {ANSWER}:
+        if leased and sorted(leased) == sorted(report["uuids"]) and set(answers(driver, devices)) != {ANSWER}:
             report["error"] = "a kernel gave a wrong answer"
     except Exception as error:
         report["error"] = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -93,4 +93,4 @@ def check(kernel: bool) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(check("kernel" in sys.argv[1:])))
+    print("\n" + json.dumps(check(sys.argv[1:])))

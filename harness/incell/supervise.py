@@ -11,7 +11,9 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -59,6 +61,18 @@ def oom_kills() -> int:
     return 0
 
 
+def check_program(order: dict[str, Any]) -> None:
+    """A `pytest` that the cell lacks must not be answered by the system's, which would test other packages."""
+    name = order["argv"][0]
+    path = os.path.join(order["cwd"], name) if "/" in name else shutil.which(name, path=order["env"]["PATH"])
+    if path and not path.startswith(sys.prefix + "/"):
+        with open(path, "rb") as program:
+            first = program.readline(200)
+        follows_path = "/" in name and b"/env " in first
+        if os.path.basename(path).startswith("python") or (re.match(rb"#!.*python", first) and not follows_path):
+            raise ValueError(f"{path} would run outside the cell's Python")
+
+
 def supervise(order: dict[str, Any]) -> dict[str, Any]:
     received: list[int] = []
     for number in STOPS:
@@ -71,6 +85,7 @@ def supervise(order: dict[str, Any]) -> dict[str, Any]:
     oom_kills_before, start = oom_kills(), time.monotonic()
     with open(order["log"], "ab") as log:
         try:
+            check_program(order)
             process = subprocess.Popen(
                 order["argv"], cwd=order["cwd"], env=order["env"], stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )

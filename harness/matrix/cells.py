@@ -77,7 +77,7 @@ class Cell:
     def conda_specs(self) -> list[str]:
         kept = [spec for spec in self.conda if values.CONDA + conda_name(spec) not in self.axes]
         return kept + [
-            f"{name.removeprefix(values.CONDA)} {value}.*"
+            f"{name.removeprefix(values.CONDA)} =={value}"
             for name, value in self.packages.items()
             if value != values.NONE and name.startswith(values.CONDA)
         ]

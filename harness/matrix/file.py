@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import difflib
 import functools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -217,9 +218,13 @@ class _SuiteReader:
             (("cwd",), scenario.cwd, Path.is_dir),
             *((("inputs", index), path, Path.exists) for index, path in enumerate(scenario.inputs)),
         ]
+        match scenario.command:
+            case ("python" | "python3", script, *_) if script.endswith(".py"):
+                paths.append((("command",), os.path.join(scenario.cwd or "", script), Path.is_file))
         for key, path, exists in paths:
             if path is not None and not exists(self._folder / path):
-                self._document.mistake((*place, *key), f"there is no {key[0]} `{path}`. {self._near(path)}")
+                noun = {"command": "script", "cwd": "folder", "inputs": "input"}.get(str(key[0]), key[0])
+                self._document.mistake((*place, *key), f"there is no {noun} `{path}`. {self._near(path)}")
         if scenario.command and len(scenario.command) == 1 and " " in scenario.command[0]:
             self._document.mistake(
                 (*place, "command"), "no shell splits a command. Write a list of words, as in `[python, -V]`."

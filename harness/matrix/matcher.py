@@ -1,5 +1,6 @@
 """The one matcher behind `exclude`, `when`, `known-bad` and `--where`."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from harness.matrix import values
@@ -8,7 +9,7 @@ Rule = Mapping[str, Sequence[str]]
 """For each name, the values and specifiers of which one must hold."""
 
 Facts = Mapping[str, Sequence[str]]
-"""For each name, its value, and then any words that chose that value, such as `latest`."""
+"""For each name, its value, and then any words that chose that value, such as `latest`. Python's patch is last."""
 
 
 def matches(rule: Rule, facts: Facts) -> bool:
@@ -23,5 +24,7 @@ def _holds(name: str, pattern: str, known: Sequence[str]) -> bool:
         return True
     if name == values.CUDA or pattern in (values.NONE, values.OLDEST, values.LATEST):
         return False
-    number = values.version(known[0])
+    # A Python is 3.10 to a rule that speaks of minor versions, and its locked patch to one that names a patch.
+    exact = name == values.PYTHON and re.search(r"\d\.\d+\.\d", pattern) and values.version(known[-1])
+    number = exact or values.version(known[0])
     return number is not None and values.as_specifier(pattern).contains(number, prereleases=True)

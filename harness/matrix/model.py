@@ -35,6 +35,9 @@ def _variable(text: str) -> str:
 def _artifact(text: str) -> str:
     if not text or text.startswith("/") or ".." in text.split("/"):
         raise ValueError(f"the artifact `{text}` is outside the working folder. Give a relative path or glob.")
+    parts = [part for part in text.split("/") if part not in ("", ".")]
+    if not parts or any("**" in part and part != "**" for part in parts):
+        raise ValueError(f"`{text}` is no glob. Write one such as `*`, `logs/*.txt` or `**/*.txt`.")
     return text
 
 

@@ -79,7 +79,7 @@ def conda_spec(text: str) -> str:
     from rattler.exceptions import InvalidMatchSpecError
 
     try:
-        if "::" not in text and "/" not in text and MatchSpec(text).name:
+        if "::" not in text and "/" not in text and MatchSpec(text, strict=True).name:
             return text
     except InvalidMatchSpecError:
         pass

@@ -13,12 +13,12 @@ NONE, OLDEST, LATEST = "none", "oldest", "latest"
 
 OLDEST_PYTHON = Version("3.7")
 
-_NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9._-]*[A-Za-z0-9])?")
+_NAME = re.compile(r"(conda:_?)?[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 
 
 def axis_name(typed: str) -> str:
     """The one spelling of an axis or a package."""
-    if not _NAME.fullmatch(typed.removeprefix(CONDA)):
+    if not _NAME.fullmatch(typed):
         raise ValueError(f"`{typed}` can't name an axis. Use `python`, `cuda`, a package's name or `conda:NAME`.")
     return typed.lower() if typed.startswith(CONDA) else canonicalize_name(typed)
 

@@ -102,13 +102,13 @@ def _notes(run: Run, results: Sequence[Result]) -> list[str]:
     lines = [paragraph(_story(run, series), 2) for series in changes.failing_series(results) if series.axis]
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
-        if result.outcome != "pass" or not result.expected:
+        if result.reason or not result.expected:
             alike = masked(result.reason) if result.outcome == "fail" else result.reason
             groups.setdefault((word(result), alike), []).append(result)
     for (label, _), group in groups.items():
         first = group[0]
         reason = first.reason
-        if first.outcome == "pass":
+        if first.outcome == "pass" and not first.expected:
             reason = "`known-bad` says that it fails here. If it is cured, narrow `known-bad`."
         elif first.outcome == "fail" and first.known_bad and not first.expected:
             label = "FAIL without the known symptom"

@@ -78,6 +78,8 @@ def _check_cuda(environment: Environment, facts: dict[str, Any]) -> None:
     if error:
         raise Fault(f"torch doesn't import, so its CUDA runtime can't be checked: {error}. Check `requires`.")
     loaded = facts.get("cuda")
+    if not facts.get("torch"):  # Then the probe loaded the toolkit's, and a library would take its wheel's first.
+        loaded = next((pin.version for pin in environment.pins if pin.name.startswith("nvidia-cuda-runtime")), loaded)
     if not loaded or loaded.split(".")[:2] != environment.cuda.split("."):
         found = f"CUDA {loaded}" if loaded else "no CUDA runtime"
         raise Unsupported(f"This cell loads {found}, not its variant's {environment.cuda}.")

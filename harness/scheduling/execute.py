@@ -25,6 +25,8 @@ _PROXIES = [
     name for scheme in ("http", "https", "all", "no") for name in (f"{scheme}_proxy", f"{scheme.upper()}_PROXY")
 ]
 
+_SHELL_KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
+
 
 class Executor:
     def __init__(self, runtime: Runtime, leases: Leases, cache: Path) -> None:
@@ -84,6 +86,10 @@ class Executor:
             reason = "Its environment was written to while it ran, and will be rebuilt. Write to the working folder."
             return Attempt(number, "error", reason=reason, retry_alone=not alone, seconds=ending.seconds)
 
+        if ending.code in _SHELL_KILLED and scenario.command and not scenario.command[0].startswith("python"):
+            name = signal.Signals(ending.code - 128).name
+            raise Fault(f"Exit status {ending.code} means that a process got a {name}, which cumatrix didn't send.")
+
         said = output.read(scratch.log, scenario.symptom)
         marks = simulation.marks(scratch) if job.gpus.kind == "simulated" else []
         attempt = Attempt(
@@ -115,7 +121,7 @@ class Executor:
         access = dataclasses.replace(access, writes=[kernels])
         caching = {"CUDA_CACHE_PATH": self._runtime.inside(kernels), "CUDA_CACHE_MAXSIZE": str(4 << 30)}
 
-        granted = [(n if self._runtime.isolates_gpus else gpu.index, gpu.uuid) for n, gpu in enumerate(gpus)]
+        granted = [(n if self._runtime.isolates_gpus else gpu.ordinal, gpu.uuid) for n, gpu in enumerate(gpus)]
         key = (environment.id, tuple(access.gpus), request.by)
         if key not in self._checked:
             every = supply.variables(GpuRequest(count=len(gpus), by=request.by), granted)
@@ -144,7 +150,10 @@ class Executor:
 
 def _named_path(job: Job, word: str) -> Path | None:
     """The file beside the matrix that a word of a command names. A folder needs a slash: `-m tests` is no path."""
-    if job.scenario.cwd or os.path.isabs(word):
+    if os.path.isabs(word):
+        declared = [(job.source / path).resolve() for path in (".", *job.scenario.inputs)]
+        return Path(word).resolve() if any(map(Path(word).resolve().is_relative_to, declared)) else None
+    if job.scenario.cwd:
         return None
     path = job.source / word
     return path.resolve() if os.path.isfile(path) or ("/" in word and os.path.isdir(path)) else None
@@ -161,9 +170,10 @@ def _reads(job: Job) -> list[Path]:
 
 def _keep(job: Job, scratch: Scratch, kept: Path) -> None:
     work = (job.source / job.scenario.cwd).resolve() if job.scenario.cwd else scratch.work
-    for path in (path for pattern in job.scenario.artifacts for path in work.glob(pattern)):
+    for path in [path for pattern in job.scenario.artifacts for path in work.glob(pattern)]:
         # A link made in a container would point at this machine's files.
-        if path.resolve().is_relative_to(work):
+        # And with `cwd`, a glob may match the run's own folder.
+        if path.resolve().is_relative_to(work) and not kept.is_relative_to(path.resolve()):
             target = kept / path.relative_to(work)
             target.parent.mkdir(parents=True, exist_ok=True)
             if path.is_dir():

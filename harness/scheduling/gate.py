@@ -12,18 +12,21 @@ class Gate:
         self._changed = threading.Condition()
         self._inside = 0
         self._wanting_alone = 0
+        self._entries = 0
 
     @contextlib.contextmanager
-    def enter(self, alone: bool = False) -> Iterator[None]:
-        """While anyone wants to be alone, no one else comes in."""
+    def enter(self, alone: bool = False) -> Iterator[Callable[[], bool]]:
+        """While anyone wants to be alone, no one else comes in. Yields a function that tells if one had company."""
         with self._changed:
             self._wanting_alone += alone
         try:
             with self._changed:
                 self._wait(lambda: not (self._inside if alone else self._wanting_alone))
                 self._inside += 1
+                self._entries += 1
+                found_company, entries = self._inside > 1, self._entries
             try:
-                yield
+                yield lambda: found_company or self._entries != entries
             finally:
                 with self._changed:
                     self._inside -= 1

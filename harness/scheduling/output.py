@@ -9,6 +9,7 @@ _LONGEST_LINE = 1 << 16
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f]")
 _RANK = re.compile(r"^\[[\w,]+\](<std(out|err)>)?: ?")  # How launchers prefix their workers' lines.
 _FRAME = re.compile(r'^(\s*(?:\| )?\s*)File ".*", line \d+')
+_WARNING = re.compile(r"^.*\.py:\d+: \w*Warning: ")
 _MODULE = re.compile(r"^(?:[\w<>]+\.)+(?=[A-Z]\w*(:|$))")
 _MASKS = {"<path>": r"\S*/\S*", "<n>": r"(?:0x[0-9a-f]+|\d+)"}
 
@@ -46,7 +47,7 @@ def read(log: Path, symptom: str | None) -> Output:
 
 
 def _said(log: Path) -> Iterator[tuple[str, bool]]:
-    """Each line but a traceback's echo of source, which may quote a message that was never raised.
+    """Each line but the source that a traceback or a warning echoes, which may quote a message that was never raised.
 
     With it comes whether the line is the exception at a traceback's end.
     """
@@ -62,3 +63,5 @@ def _said(log: Path) -> Iterator[tuple[str, bool]]:
                 raised = in_traceback and bool(re.match(r"[\w.<>]+(:|$)", line))
                 in_traceback, source_indent = in_traceback and not raised, None
                 yield " ".join(line.split()), raised
+                if _WARNING.match(line):
+                    source_indent = 0

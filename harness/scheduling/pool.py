@@ -66,12 +66,17 @@ class Pool:
     def _attempts(self, job: Job, environment: Environment, ready: Ready, folder: Path) -> list[Attempt]:
         here = _begin(job, folder)
         attempts: list[Attempt] = []
-        while sum(not attempt.retry_alone for attempt in attempts) < job.repeat:
-            alone = bool(attempts) and attempts[-1].retry_alone
+        repeats, alone = 0, False
+        while repeats < job.repeat:
             if alone:
                 self._progress.say(f"Running {job.name} in {job.label} again, alone: {attempts[-1].reason}")
-            with self._builder.gate.enter(alone), self._progress.task(f"Running {job.name} in {job.label}"):
+            with self._builder.gate.enter(alone) as crowded, self._progress.task(f"Running {job.name} in {job.label}"):
                 attempt = self._executor.attempt(job, environment, len(attempts) + 1, here, alone)
+                alone = attempt.retry_alone
+                if attempt.ended == "timeout" and not crowded():
+                    # Nothing else is to blame, so it counts: if the next attempt passes, that is flaky.
+                    attempt = dataclasses.replace(attempt, retry_alone=False)
+            repeats += not alone
             if not (here / attempt.log).exists() or attempt.ended in ("error", "unsupported"):
                 with (here / attempt.log).open("a", encoding="utf-8") as log:
                     log.write(f"cumatrix: {attempt.reason}\n")

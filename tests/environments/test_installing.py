@@ -120,6 +120,14 @@ def build_wheel(folder, *arguments, **keywords):
 def test_python_and_conda_packages_are_axes(project):
     script = "import sys; print('%d.%d' % sys.version_info[:2], open(sys.prefix + '/share/nccl.txt').read())"
     project.matrix(
-        "matrix: {include: [{python: 3.7, 'conda:nccl': 2.11.4}, {python: 3.10, 'conda:nccl': latest}]}", s=script
+        "matrix: {include: [{python: 3.7, 'conda:nccl': 2.11}, {python: 3.10, 'conda:nccl': latest}]}", s=script
     )
     assert [project.log(result) for result in project.run().results] == ["3.7 2.11.4.1\n", "3.10 2.12.12.1\n"]
+
+
+def test_a_conda_axis_holds_exactly_the_version_on_its_label(project):
+    project.matrix(
+        "matrix: {'conda:nccl': '<2.12'}", s="import sys; print(open(sys.prefix + '/share/nccl.txt').read())"
+    )
+    logs = {result["axes"]["conda:nccl"]: project.log(result) for result in project.run().results}
+    assert logs == {"2.11": "2.11\n", "2.11.4.1": "2.11.4.1\n"}

@@ -153,3 +153,9 @@ def test_a_rule_that_suites_share_may_name_what_only_one_of_them_has(project, in
     scenario = "{script: s.py, when: {absent: none}, known-bad: [{lib: 2}, {dep: 2}]}"
     project.matrix(f"scenarios: {{s: {scenario}}}\nsuites: {{bare: {{}}, full: {{matrix: {{lib: 1.0.0}}}}}}", s="")
     assert [project.cumatrix("lock", *which).status for which in (["--suite", "bare"], [])] == [0, 0]
+
+
+def test_a_mirror_that_lists_a_project_without_its_files_is_an_error(project, index):
+    index.projects["/simple/lib/"] = {}
+    project.matrix("matrix: {lib: 1.0.0}", s="")
+    assert project.run().by("lib") == {"1.0.0": "error"}

@@ -121,3 +121,9 @@ def test_a_distribution_that_isnt_in_the_lock_is_an_error(project, index):
     (result,) = project.run().results
     assert result["outcome"] == "error"
     assert "extra isn't locked" in result["reason"]
+
+
+def test_a_wheel_that_brings_another_cuda_runtime_than_the_toolkits_gives_no_verdict(project, index):
+    index.publish("nvidia-cuda-runtime-cu12", "12.1.105")
+    project.matrix("requires: nvidia-cuda-runtime-cu12\nmatrix: {cuda: cu113}", s="")
+    assert "loads CUDA 12.1.105, not its variant's 11.3" in project.run().results[0]["reason"]

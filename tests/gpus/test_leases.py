@@ -4,7 +4,7 @@ from harness.gpus.discover import Gpu
 from harness.gpus.leases import Leases
 from tests.world.project import eventually
 
-GPUS = [Gpu(index, f"GPU-{index}", "Double", "8.0") for index in range(2)]
+GPUS = [Gpu(index, index, f"GPU-{index}", "Double", "8.0") for index in range(2)]
 
 
 def test_a_large_request_isnt_overtaken_by_a_small_one(tmp_path):

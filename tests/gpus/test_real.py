@@ -27,6 +27,7 @@ def test_a_run_stays_inside_the_callers_variable_as_the_driver_reads_it(project,
           too-many: {script: show.py, gpus: 3}
           unset: {script: show.py, gpus: {by: unset}}
           other-order: {script: show.py, gpus: 1, env: {CUDA_DEVICE_ORDER: FASTEST_FIRST}}
+          passed-order: {script: show.py, gpus: 1, pass-env: CUDA_DEVICE_ORDER}
           driver-alone: {command: [sh, -c, 'ls "$LD_LIBRARY_PATH"'], gpus: 1}
         """,
         show=SHOW,
@@ -38,7 +39,7 @@ def test_a_run_stays_inside_the_callers_variable_as_the_driver_reads_it(project,
         "uuid": f"{uuids[3]} PCI_BUS_ID\n",
         "driver-alone": "libcuda.so.1\nlibnvidia-ml.so.1\n",
     }
-    assert [result["outcome"] for result in done.results[2:5]] == ["skip"] * 3
+    assert [result["outcome"] for result in done.results[2:6]] == ["skip"] * 4
     assert (done.status, done.results[0]["gpus"]) == (0, "real")
     assert project.run("--gpus", "device=0").status == 2
 
@@ -63,6 +64,13 @@ def test_a_cuda_cell_gets_a_real_gpu_unasked_but_never_one_in_mig_mode(project, 
     project.matrix("matrix: {cuda: [cu113, none]}", s=SHOW)
     done = project.run()
     assert [(r["gpus"], project.log(r)) for r in done.results] == [("real", "1 PCI_BUS_ID\n"), ("none", " None\n")]
+
+
+def test_a_gpu_that_we_are_barred_from_is_left_out_and_shifts_cudas_indexes(project, hardware):
+    hardware("-DBARRED=0")
+    project.matrix("scenarios: {s: {script: s.py, gpus: 1}}", s=SHOW)
+    (result,) = project.run("--gpus", "device=2").results
+    assert (result["outcome"], project.log(result)) == ("pass", "1 PCI_BUS_ID\n")
 
 
 @pytest.mark.parametrize(
@@ -112,6 +120,6 @@ def test_on_hardware_the_kernel_runs_on_each_gpu_that_was_discovered():
     usable = discover.discover().usable
     if not usable:
         pytest.skip("This machine has no NVIDIA GPU.")
-    printed = subprocess.check_output([sys.executable, disk.INCELL / "gpu_check.py", "kernel"])
+    printed = subprocess.check_output([sys.executable, disk.INCELL / "gpu_check.py", *(gpu.uuid for gpu in usable)])
     report = json.loads(printed)
     assert (sorted(report["uuids"]), report.get("error")) == (sorted(gpu.uuid for gpu in usable), None)

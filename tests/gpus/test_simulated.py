@@ -1,6 +1,6 @@
 COUNT = """
-    import ctypes, os
-    cuda, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    import ctypes.util, os
+    cuda, count = ctypes.CDLL(ctypes.util.find_library("cuda")), ctypes.c_int()
     cuda.cuInit(0), cuda.cuDeviceGetCount(ctypes.byref(count))
     print(count.value, os.environ.get("CUDA_VISIBLE_DEVICES", "none")[:4])
 """
@@ -14,15 +14,23 @@ def test_a_scenario_sees_the_gpus_that_it_asks_for_and_its_result_says_simulated
           uuid: {script: count.py, gpus: {count: 3, by: uuid}}
           visible: {script: count.py, gpus: {count: 4, visible: [2, 3]}}
           unset: {script: count.py, gpus: {count: 4, by: unset}, env: {PYTHONPATH: /elsewhere}}
+          emptied: {script: emptied.py, gpus: 3}
           kernels: {script: count.py, gpus: {kernels: true}}
           unasked: {command: [python, -c, "import sys; assert 'cumatrix_simulator' not in sys.modules"]}
         """,
         count=COUNT,
+        emptied="import subprocess, sys; subprocess.call([sys.executable, sys.path[0] + '/count.py'], env={})",
     )
     done = anywhere.run("--gpus", "simulated")
-    assert [anywhere.log(result) for result in done.results[:4]] == ["2 0,1\n", "3 GPU-\n", "2 2,3\n", "4 none\n"]
-    assert [result["gpus"] for result in done.results] == ["simulated"] * 5 + ["none"]
-    assert [result["outcome"] for result in done.results] == ["pass"] * 4 + ["skip", "pass"]
+    assert [anywhere.log(result) for result in done.results[:5]] == [
+        "2 0,1\n",
+        "3 GPU-\n",
+        "2 2,3\n",
+        "4 none\n",
+        "3 none\n",
+    ]
+    assert [result["gpus"] for result in done.results] == ["simulated"] * 6 + ["none"]
+    assert [result["outcome"] for result in done.results] == ["pass"] * 5 + ["skip", "pass"]
 
 
 def test_going_beyond_the_simulator_is_a_skip_from_any_process_even_if_the_error_is_caught(anywhere):

@@ -51,3 +51,8 @@ def test_a_value_comes_to_its_releases(value, expected):
 def test_a_specifier_of_pythons_gives_each_series_once():
     releases = map(Version, ["3.6.15", "3.9.1", "3.9.2", "3.10.4", "3.11.0rc1"])
     assert values.choose("python", "<3.12", releases) == ["3.9", "3.10"]
+
+
+@pytest.mark.parametrize(("pattern", "expected"), [("<=3.10", True), (">3.10", False), (">=3.10.1", True)])
+def test_a_rule_sees_pythons_patch_only_if_it_names_one(pattern, expected):
+    assert matches({"python": [pattern]}, {"python": ["3.10", "3.10.4"]}) is expected

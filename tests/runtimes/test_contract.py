@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import uuid
 
 import psutil
@@ -50,6 +51,7 @@ def test_a_cell_looks_like_any_environment(anywhere, index):
     index.publish("tool", "1.0.0", files={"tool/cli.py": "def main(): print('ran')"}, scripts="tool = tool.cli:main")
     anywhere.write("data/beside.txt", "here")
     anywhere.write("sibling.py", "")
+    anywhere.write("foreign", f"#!{sys.executable}").chmod(0o755)
     anywhere.matrix(
         """
         matrix: {tool: 1.0.0}
@@ -59,7 +61,11 @@ def test_a_cell_looks_like_any_environment(anywhere, index):
           command: {command: [python, looks.py, data/beside.txt, two words]}
           folder: {command: [cat, beside.txt], cwd: data}
           absent: {command: [no-such-program]}
-        """,
+          absolute: {command: [cat, "%s"]}
+          foreign: {command: [./foreign]}
+          killed-behind-a-shell: {command: [sh, -c, 'sh -c "kill -9 \\$$"; exit $?']}
+        """
+        % (anywhere.folder / "data/beside.txt"),
         looks="""
         import getpass, importlib.util, multiprocessing, os, socket, sqlite3, ssl, subprocess, sys, sysconfig
         import sibling, tool
@@ -73,7 +79,8 @@ def test_a_cell_looks_like_any_environment(anywhere, index):
         """,
     )
     outcomes = anywhere.run().by("scenario")
-    assert outcomes == {"script": "pass", "console": "pass", "command": "pass", "folder": "pass", "absent": "error"}
+    passes = dict.fromkeys(["script", "console", "command", "folder", "absolute"], "pass")
+    assert outcomes == passes | dict.fromkeys(["absent", "foreign", "killed-behind-a-shell"], "error")
 
 
 def test_a_scenario_gets_a_scratch_folder_and_only_the_variables_that_it_asks_for(anywhere):
@@ -117,7 +124,7 @@ def test_a_hang_is_confirmed_alone_and_nothing_outlives_its_scenario(anywhere):
     )
     done = anywhere.run()
     assert (done.status, done.by("scenario")) == (0, {"hangs": "fail", "leaves": "pass"})
-    assert done.results[0]["log"].endswith("attempt-2.log")
+    assert (anywhere.last_run / done.results[0]["log"]).with_name("attempt-2.log").exists()
     assert 's.py", line 4 in <module>' in anywhere.log(done.results[0])
     assert survivors(token) == []
 

@@ -73,7 +73,7 @@ def test_the_leased_gpus_reach_the_engines_hook_by_uuid_and_are_counted_from_ins
     assert engine.hook_log.read_text().splitlines() == [f"{uuids[1]},{uuids[3]}"]
     # This hook grants nothing, as an engine that ignores the request would.
     assert (done.status, done.by("scenario")) == (3, {"s": "error"})
-    assert "2 GPUs were leased, but the cell sees 0" in done.results[0]["reason"]
+    assert "but sees no GPU" in done.results[0]["reason"]
 
 
 @docker

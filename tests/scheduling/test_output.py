@@ -41,3 +41,8 @@ def test_a_symptom_counts_only_where_it_was_said_not_where_source_was_echoed(tmp
 def test_a_symptom_is_found_outside_any_traceback(tmp_path):
     said = read(tmp_path, "    warning: stub driver\n" + "noise\n" * 1000 + "gave up\n", "stub driver")
     assert (said.symptom_seen, said.exception, said.last_line) == (True, "", "gave up")
+
+
+def test_the_source_under_a_warning_is_no_symptom(tmp_path):
+    text = "/cell/lib.py:3: UserWarning: slow\n  warn('slow') if fine else fail('no backend')\n"
+    assert [read(tmp_path, text, symptom).symptom_seen for symptom in ("slow", "no backend")] == [True, False]

@@ -46,3 +46,16 @@ def test_a_cell_in_which_nothing_can_run_is_not_built(project, index):
     del index.files[filename]
     done = project.run("--gpus", "none")
     assert (done.status, done.by("scenario")) == (2, {"s": "skip"})
+
+
+def test_a_hang_that_nothing_else_caused_and_that_doesnt_recur_is_flaky(project, tmp_path):
+    script = f"import os, time\nif not os.path.exists('{tmp_path}/hung'): open('{tmp_path}/hung', 'w'), time.sleep(600)"
+    project.matrix("scenarios: {first: {command: [true]}, s: {script: s.py, timeout: 3}}", s=script)
+    assert project.run("-j", "1").by("scenario") == {"first": "pass", "s": "flaky"}
+
+
+def test_artifacts_never_hold_the_runs_own_folder(project):
+    project.matrix("scenarios: {s: {script: s.py, cwd: ., artifacts: '*'}}", s="")
+    assert project.run().status == 0
+    (kept,) = project.last_run.rglob("*-artifacts")
+    assert sorted(path.name for path in kept.iterdir()) == ["matrix.lock", "matrix.yaml", "s.py"]

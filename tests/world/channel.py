@@ -107,7 +107,7 @@ def make(root):
     needs = ["cudatoolkit >=11.2,<12", "numpy", "__cuda"]
     records |= _distribution(here, "pytorch", "1.11.0", "torch", torch, needs, build="cuda112py37_0")
     records |= _distribution(here, "torchvision", "0.12.0", depends=["pytorch 1.11.0"])
-    for version in ("2.11.4.1", "2.12.12.1"):
+    for version in ("2.11", "2.11.4.1", "2.12.12.1"):
         records |= _package(here, "nccl", version, {"share/nccl.txt": version})
 
     for subdir in ("linux-64", "noarch"):

@@ -1,8 +1,8 @@
 /* A double for hardware: NVML and the CUDA driver of a machine with four GPUs, as a real shared library.
  *
  * The last GPU is the fastest, so CUDA's default order is the reverse of NVML's. Compile with
- * -DNVML_STATUS=N for a broken driver, -DLOAD_STATUS=N for a GPU that refuses a kernel, and -DMIG=N
- * for a GPU in MIG mode.
+ * -DNVML_STATUS=N for a broken driver, -DLOAD_STATUS=N for a GPU that refuses a kernel, -DMIG=N for
+ * a GPU in MIG mode, and -DBARRED=N for one that a cgroup keeps from us.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -18,6 +18,9 @@
 #ifndef MIG
 #define MIG -1
 #endif
+#ifndef BARRED
+#define BARRED GPUS
+#endif
 #define GPUS 4
 
 static int visible[GPUS], count;
@@ -28,7 +31,7 @@ int nvmlInitWithFlags(unsigned flags) { return NVML_STATUS; }
 int nvmlShutdown(void) { return 0; }
 int nvmlSystemGetDriverVersion(char *out, unsigned room) { strcpy(out, "535.0"); return 0; }
 int nvmlDeviceGetCount_v2(unsigned *out) { *out = GPUS; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned gpu, intptr_t *out) { *out = gpu + 1; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned gpu, intptr_t *out) { *out = gpu + 1; return gpu == BARRED ? 4 : 0; }
 int nvmlDeviceGetUUID(intptr_t handle, char *out, unsigned room) { name(handle - 1, out); return 0; }
 int nvmlDeviceGetName(intptr_t handle, char *out, unsigned room) { strcpy(out, "Double"); return 0; }
 int nvmlDeviceGetCudaComputeCapability(intptr_t handle, int *major, int *minor) { *major = 8; *minor = 0; return 0; }
@@ -41,7 +44,8 @@ int cuInit(unsigned flags) {
     for (char *entry = strtok(strdup(setting ? setting : "0,1,2,3"), ","); entry; entry = strtok(NULL, ","))
         for (int gpu = 0; gpu < GPUS; gpu++) {
             name(gpu, uuid);
-            if (*entry == 'G' ? !strcmp(entry, uuid) : atoi(entry) == (by_bus ? gpu : GPUS - 1 - gpu))
+            int ordinal = by_bus ? gpu - (gpu > BARRED) : GPUS - 1 - gpu;
+            if (gpu != BARRED && (*entry == 'G' ? !strcmp(entry, uuid) : atoi(entry) == ordinal))
                 visible[count++] = gpu;
         }
     return count ? 0 : 100;

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import ctypes.util
 import os
+import subprocess
 import sys
 from typing import Any
 
 from .cuda import Cuda
 from .exports import Library
-from .machine import COUNT_VARIABLE, MARKS_VARIABLE, Machine
+from .machine import COUNT_VARIABLE, DECOYS, MARKS_VARIABLE, Machine
 from .nvml import Nvml
 from .torch_entry import TorchEntry
 
@@ -51,3 +53,32 @@ def install() -> None:
     ctypes.CDLL.__init__ = open_library  # type: ignore[method-assign]
     ctypes.CDLL.__getitem__ = find_function  # type: ignore[method-assign]
     sys.meta_path.insert(0, _BeforeTorchCuda(TorchEntry(cuda)))
+
+    real_search = ctypes.util.find_library
+    ctypes.util.find_library = lambda name: f"lib{name}.so.1" if f"lib{name}.so" in libraries else real_search(name)
+    _follow_children()
+
+
+def _follow_children() -> None:
+    """A machine keeps its driver whatever environment a child is given, so put the simulator back into it."""
+    settings = (COUNT_VARIABLE, MARKS_VARIABLE, "LD_DEBUG", "LD_DEBUG_OUTPUT")
+    ours = {name: os.environ[name] for name in settings if name in os.environ}
+    decoys = os.path.join(os.path.dirname(ours[MARKS_VARIABLE]), DECOYS)
+    folders = {
+        "PYTHONPATH": os.path.join(os.path.dirname(os.path.abspath(__file__)), "site"),
+        "LD_LIBRARY_PATH": decoys,
+    }
+    real_start = subprocess.Popen.__init__
+
+    def start(self: Any, *arguments: Any, **keywords: Any) -> None:
+        given = keywords.get("env")
+        env = {
+            os.fsdecode(name): os.fsdecode(value) for name, value in (os.environ if given is None else given).items()
+        }
+        needed = {**env, **ours}
+        for name, folder in folders.items():
+            if folder not in env.get(name, "").split(":"):
+                needed[name] = ":".join(filter(None, (folder, env.get(name))))
+        real_start(self, *arguments, **(keywords if needed == env else {**keywords, "env": needed}))
+
+    subprocess.Popen.__init__ = start  # type: ignore[method-assign]

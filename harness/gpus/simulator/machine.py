@@ -8,6 +8,7 @@ import re
 
 COUNT_VARIABLE = "CUMATRIX_SIMULATED_GPUS"
 MARKS_VARIABLE = "CUMATRIX_SIMULATOR_MARKS"
+DECOYS = "decoys"  # The folder beside the marks that hides any real driver from native code.
 
 # Turing is the one architecture that every CUDA from 10 to 13 supports.
 NAME = "Tesla T4 (simulated)"
