@@ -1,5 +1,6 @@
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,18 @@ from tests.world.parts import program
 from tests.world.project import Project
 
 ROOT = Path(__file__).resolve().parent.parent
+CACHE = "CUMATRIX_TESTS_CACHE"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """One cache for all tests and workers, so that each interpreter is installed once."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="cumatrix-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ[CACHE] = folder.name
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,11 +40,8 @@ def channel(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def cache(tmp_path_factory):
-    """Shared, so that each interpreter is installed once. A test that needs an empty one makes its own."""
-    folder = tmp_path_factory.mktemp("a caché")
-    yield folder
-    subprocess.run(["rm", "-rf", folder], check=True)
+def cache():
+    return Path(os.environ[CACHE], "a caché")
 
 
 @pytest.fixture

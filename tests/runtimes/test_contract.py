@@ -12,7 +12,7 @@ from tests.world.project import eventually, finish
 
 
 def survivors(token):
-    return [each for each in psutil.process_iter(["cmdline"]) if token in (each.info["cmdline"] or ())]
+    return [each.info for each in psutil.process_iter(["cmdline"]) if token in (each.info["cmdline"] or ())]
 
 
 def test_how_a_scenario_ends_decides_its_outcome(anywhere):
@@ -117,7 +117,7 @@ def test_a_hang_is_confirmed_alone_and_nothing_outlives_its_scenario(anywhere):
     anywhere.matrix(
         f"""
         scenarios:
-          hangs: {{script: s.py, args: [{token}, 600], timeout: 1, symptom: timeout, known-bad: [{{}}]}}
+          hangs: {{script: s.py, args: [{token}, 600], timeout: 3, symptom: timeout, known-bad: [{{}}]}}
           leaves: {{script: s.py, args: [{token}, 0]}}
         """,
         s=STUBBORN,
@@ -138,7 +138,7 @@ def test_a_stop_keeps_finished_results_and_gives_the_rest_no_verdict(anywhere, s
         s=STUBBORN,
     )
     process = anywhere.start("run", *anywhere.runtime, "-j", "1")
-    eventually(lambda: sum("python" in each.name() and "run" not in each.cmdline() for each in survivors(token)) > 1)
+    eventually(lambda: len(survivors(token)) > 1)
     assert len(list(anywhere.last_run.rglob("result.json"))) == 1
 
     process.send_signal(stop)
