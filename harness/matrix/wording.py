@@ -31,6 +31,8 @@ def reword(error: ErrorDetails) -> str:
         keys, inside = _holder(place[:-1])
         known = [field.alias or name for name, field in keys.model_fields.items()]
         return f"unknown key `{key}`{inside}. {suggest(key, known)}"
+    if kind == "string_type" and isinstance(typed, dict) and place[-3:-2] == ("matrix",):
+        return f"`{key}` holds rules, so it is no axis. {suggest(key, model.Axes.model_fields)}"
     if kind == "missing":
         return f"`{key}` is missing{_holder(place[:-1])[1]}. Add it."
     if typed in (None, "", [], ()):

@@ -43,6 +43,7 @@ def expand(suite, releases=()):
         ("scenarios:\n  s: {command: [python, ss.py]}\n", 2, "there is no script `ss.py`"),
         ("scenarios:\n  s: {script: s.py, artifacts: '**.txt'}\n", 2, "is no glob"),
         ("scenarios:\n  s: {script: s.py, artifacts: .}\n", 2, "is no glob"),
+        (SCENARIOS + "matrix:\n  a: 1\n  exlude: {a: 1}\n", 5, "Did you mean `exclude`?"),
         (SCENARIOS + "matrix: {_x: 1}\n", 3, "can't name an axis"),
         (SCENARIOS + "requires: ['conda:zlib=1.2=*=3']\n", 3, "no package of conda-forge"),
         ("scenarios:\n  s: {gpus: 1}\n", 2, "either `script` or `command`"),
