@@ -147,7 +147,14 @@ class Docker:
     def _settings(self, argv: Sequence[str], access: Access) -> dict[str, Any]:
         mounts = [Mount(self.inside(path), str(path), "bind") for path in access.writes]
         for path in dict.fromkeys(access.reads):
-            mounts.append(Mount(self.inside(path), str(self._readable_form(path)), "bind", read_only=True))
+            source = self._readable_form(path)
+            mounts.append(Mount(self.inside(path), str(source), "bind", read_only=True))
+            # The engine can't make a mount point in a read-only mount, and a copy may lack one.
+            for inner in (*access.reads, *access.writes) if source != path else ():
+                if inner.is_relative_to(path) and inner.is_dir():
+                    for folder in reversed((inner, *inner.parents)):
+                        if folder.is_relative_to(path):
+                            _open_folder(source / folder.relative_to(path))
         # `count=N` means GPUs 0 to N-1, whoever else has them, so ask by UUID.
         requests = [DeviceRequest(device_ids=list(access.gpus), capabilities=[["gpu"]])] if access.gpus else []
         # Where nvidia is the default runtime, a base image's own variable would hand out every GPU.
@@ -180,6 +187,11 @@ class Docker:
             return self._readable[path]
 
 
+def _open_folder(path: Path) -> None:
+    path.mkdir(exist_ok=True)
+    path.chmod(0o755)
+
+
 def _open_copy(path: Path, copy: Path) -> Path:
     """`path` itself if anyone can read it, else a copy that anyone can. Hidden folders don't count."""
     entries = [path]
@@ -204,8 +216,7 @@ def _open_copy(path: Path, copy: Path) -> Path:
         if stat.S_ISLNK(each.st_mode):
             target.symlink_to(os.readlink(entry))
         elif stat.S_ISDIR(each.st_mode):
-            target.mkdir(exist_ok=True)
-            target.chmod(0o755)
+            _open_folder(target)
         elif stat.S_ISREG(each.st_mode):
             shutil.copyfile(entry, target)
             target.chmod(0o755 if each.st_mode & 0o100 else 0o644)

@@ -41,6 +41,8 @@ def test_a_container_has_no_root_no_network_an_init_and_room_for_nccl(in_docker,
         """,
     )
     (in_docker.folder / "s.py").chmod(0o600)
+    (in_docker.folder / ".tmp").mkdir()
+    in_docker.env["TMPDIR"] = str(in_docker.folder / ".tmp")  # One mount inside another, as with a .venv there.
     assert in_docker.run("--repeat", "2").by("scenario") == {"s": "pass"}
     assert engine.client.containers.list(all=True) == []
 
