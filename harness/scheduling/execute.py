@@ -165,7 +165,16 @@ def _reads(job: Job) -> list[Path]:
     paths += [path for word in (*(scenario.command or ()), *scenario.args) if (path := _named_path(job, word))]
     if scenario.script:
         paths.append((job.source / scenario.script).resolve().parent)
-    return [job.source, *(path for path in paths if not path.is_relative_to(job.source))]
+    reads = [job.source]
+    for path in paths:
+        if not path.is_relative_to(job.source):
+            reads.append(path)
+        elif path.exists():
+            # A runtime that has to copy the matrix's folder leaves out the hidden ones, such as .git.
+            folder = path if path.is_dir() else path.parent
+            if any(part.startswith(".") for part in folder.relative_to(job.source).parts):
+                reads.append(folder)
+    return reads
 
 
 def _keep(job: Job, scratch: Scratch, kept: Path) -> None:

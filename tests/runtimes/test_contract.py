@@ -148,3 +148,15 @@ def test_a_stop_keeps_finished_results_and_gives_the_rest_no_verdict(anywhere, s
     assert "quick" in done.out and done.out.splitlines()[-1].startswith("1 pass, 0 fail")
     assert json.loads((anywhere.last_run / "run.json").read_text())["interrupted"] is True
     assert survivors(token) == []
+
+
+def test_a_script_and_its_inputs_may_lie_in_hidden_folders(anywhere):
+    anywhere.write(".data/value.txt", "here")
+    anywhere.write(".more/argument.txt", "too")
+    script = """
+        import sys
+        assert open(sys.path[0] + "/../.data/value.txt").read() == "here" and open(sys.argv[1]).read() == "too"
+    """
+    anywhere.write(".ci/check.py", script)
+    anywhere.matrix("scenarios: {s: {script: .ci/check.py, inputs: .data/value.txt, args: .more/argument.txt}}")
+    assert anywhere.run().by("scenario") == {"s": "pass"}
