@@ -55,6 +55,12 @@ def images(session: nox.Session, cuda: str) -> None:
 
 
 @nox.session
+def bisect(session: nox.Session) -> None:
+    """Find the release, the upload or the commit that is to blame: `cumatrix bisect`."""
+    cumatrix(session, "bisect")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. Those on real torch run only with `-- -m torch`."""
     session.run(str(install(session, "[test]") / "pytest"), "-n", "2", "--dist", "loadgroup", *session.posargs)

@@ -15,6 +15,10 @@ class Fault(CumatrixError):
     """We or the machine failed, not the libraries. It becomes the outcome `error`."""
 
 
+class Uninstallable(Fault):
+    """A release's own files won't build or install here. Trying again is pointless, but another machine may do."""
+
+
 class BuildFault(Fault):
     """A source build ended without a verdict on the source."""
 
@@ -33,6 +37,12 @@ class Rejected(CumatrixError):
 
 class Unsupported(CumatrixError):
     """The cell can't exist. It becomes the outcome `unsupported`."""
+
+
+class NoBoundary(CumatrixError):
+    """A search that can't place a change between its ends."""
+
+    exit_status = 1
 
 
 class Interrupted(CumatrixError):

@@ -6,6 +6,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.environments import lock as locks
 from harness.environments.locked import Environment
@@ -179,7 +180,7 @@ class Planner:
                 raise BadInput(f"{where}: `{name}` is neither an axis nor in any cell. {suggest(name, sorted(known))}")
 
 
-def jobs(file: MatrixFile, planned: Sequence[Planned], supply: Supply, isolated: bool, repeat: int) -> list[Job]:
+def jobs(source: Path, planned: Sequence[Planned], supply: Supply, isolated: bool, repeat: int) -> list[Job]:
     made: list[Job] = []
     for each in planned:
         environment = each.locked if isinstance(each.locked, Environment) else None
@@ -198,7 +199,7 @@ def jobs(file: MatrixFile, planned: Sequence[Planned], supply: Supply, isolated:
                 suite=each.suite.name,
                 name=name,
                 scenario=scenario,
-                source=file.folder,
+                source=source,
                 axes=each.cell.axes,
                 label=each.cell.label,
                 environment=environment,
@@ -206,6 +207,7 @@ def jobs(file: MatrixFile, planned: Sequence[Planned], supply: Supply, isolated:
                 known_bad=each.known_bad(scenario),
                 repeat=repeat,
                 refusal=refusal,
+                aliases=each.cell.aliases,
             )
             made.append(job)
     return made

@@ -18,7 +18,7 @@ ROOT = disk.PACKAGE.parent
 PIPELINE = [
     *("__init__", "__version__", "errors", "interrupt", "disk", "progress", "incell"),
     *("matrix", "environments", "runtimes", "compiling", "gpus", "scheduling", "results"),
-    *("planning", "reporting", "commands", "cli", "__main__"),
+    *("planning", "bisect", "reporting", "commands", "cli", "__main__"),
 ]
 
 

@@ -11,7 +11,7 @@ import typer
 from typer import Exit, Option
 
 from harness import __version__, interrupt
-from harness.cli import options
+from harness.cli import bisect, options
 from harness.cli.options import FormatName, RuntimeName
 from harness.errors import BadInput, CumatrixError, Fault, Interrupted
 
@@ -47,16 +47,11 @@ def _open(
     file: Path | None, suites: list[str] | None, every: bool, where: list[str] | None, scenarios: list[str] | None
 ) -> Iterator[tuple["Workspace", "Selection"]]:
     from harness.commands import Workspace
+    from harness.matrix.file import usual_path
     from harness.planning import Selection
-    from harness.progress import Progress
 
-    usual = [Path("matrix.yaml"), Path("matrix.yml")]
-    path = file or next(filter(Path.exists, usual), usual[0])
-    try:
-        with Progress() as progress:
-            yield Workspace(path, progress), Selection(suites or (), every, where or (), scenarios or ())
-    except KeyboardInterrupt:
-        raise Interrupted from None
+    with options.progress() as progress:
+        yield Workspace(file or usual_path(), progress), Selection(suites or (), every, where or (), scenarios or ())
 
 
 @app.command()
@@ -123,9 +118,7 @@ def run(
     scenario: options.Scenarios = None,
     runtime: options.Runtime = RuntimeName.auto,
     base_image: options.BaseImage = None,
-    gpus: Annotated[
-        str, Option(metavar="WHICH", help="The GPUs to use: auto, all, a count, device=A,B, simulated or none.")
-    ] = "auto",
+    gpus: options.Gpus = "auto",
     workers: Annotated[
         int | None, Option("-j", "--jobs", min=1, metavar="N", help="Scenarios at a time.", show_default="cores, to 8")
     ] = None,
@@ -143,6 +136,10 @@ def run(
     how = commands.RunOptions(runtime, base_image, gpus, workers, repeat, strict, locked, out, form == FormatName.json)
     with _open(file, suite, every, where, scenario) as (workspace, selection):
         raise Exit(commands.run(workspace, selection, how))
+
+
+app.command()(bisect.bisect)
+app.command()(bisect.compare)
 
 
 def main() -> None:

@@ -1,10 +1,17 @@
-"""The options that several commands share."""
+"""What several commands share."""
 
 import enum
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
+
+from harness.errors import Interrupted
+
+if TYPE_CHECKING:
+    from harness.progress import Progress
 
 
 class RuntimeName(enum.StrEnum):
@@ -30,5 +37,19 @@ Scenarios = Annotated[
 ]
 Runtime = Annotated[RuntimeName, Option(help="Where cells run. auto takes Docker if it is usable.")]
 BaseImage = Annotated[str | None, Option(metavar="IMAGE", help="The image that Docker cells are built on.")]
+Gpus = Annotated[
+    str, Option(metavar="WHICH", help="The GPUs to use: auto, all, a count, device=A,B, simulated or none.")
+]
 Locked = Annotated[bool, Option("--locked", help="Refuse to change the lock.")]
 Format = Annotated[FormatName, Option("--format", help="What goes to standard output.")]
+
+
+@contextmanager
+def progress() -> Iterator["Progress"]:
+    from harness.progress import Progress
+
+    try:
+        with Progress() as shown:
+            yield shown
+    except KeyboardInterrupt:
+        raise Interrupted from None

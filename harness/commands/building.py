@@ -54,7 +54,7 @@ def build(workspace: Workspace, selection: Selection, options: RunOptions) -> in
 def _check(workspace: Workspace, runtime: Runtime, planned: Planned, state: Ready | Refusal) -> Result | None:
     """The result of a cell's `build` scenario."""
     alone = dataclasses.replace(planned, scenarios={BUILD: planned.suite.scenarios[BUILD]})
-    (job,) = planning.jobs(workspace.file, [alone], supplies.Supply("none", ""), runtime.isolates_gpus, 1)
+    (job,) = planning.jobs(workspace.file.folder, [alone], supplies.Supply("none", ""), runtime.isolates_gpus, 1)
     if job.environment is None:
         return None
     with tempfile.TemporaryDirectory(prefix="cumatrix-") as folder:

@@ -40,7 +40,7 @@ def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
     planned = workspace.planner.lock(selection, options.locked)
 
     with contextlib.closing(choose(options.runtime, options.base_image, store, progress)) as runtime:
-        jobs = planning.jobs(workspace.file, planned, supply, runtime.isolates_gpus, options.repeat)
+        jobs = planning.jobs(workspace.file.folder, planned, supply, runtime.isolates_gpus, options.repeat)
         if any(job.scenario.gpus or job.gpus != supplies.Share() for job in jobs):
             progress.say(f"GPUs: {supply.why}")
         workers = options.workers or min(len(os.sched_getaffinity(0)), 8)

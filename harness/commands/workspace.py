@@ -3,12 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import disk
-from harness.environments import sources
-from harness.environments.indexes import Indexes
-from harness.environments.lock import Lock
-from harness.environments.resolve import Resolver
-from harness.environments.store import Store
+from harness.environments.stock import Stock
 from harness.matrix import file as files
 from harness.planning import Planner
 from harness.progress import Progress
@@ -33,13 +28,6 @@ class Workspace:
     def __init__(self, path: Path, progress: Progress) -> None:
         self.file = files.read(path)
         self.progress = progress
-        self.cache = disk.cache_folder()
-        mirrors = sources.configure(self.cache)
-        indexes = Indexes(mirrors)
-        self.store = Store(self.cache, mirrors, indexes, progress)
-
-        def resolver(lock: Lock) -> Resolver:
-            recipes = [pin.recipe for pin in lock.pins() if pin.recipe]
-            return Resolver(mirrors, indexes, self.store, self.cache, lock.hashes(), recipes)
-
-        self.planner = Planner(self.file, resolver, progress)
+        stock = Stock(progress)
+        self.cache, self.store = stock.cache, stock.store
+        self.planner = Planner(self.file, stock.resolver, progress)

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from rattler.exceptions import GatewayError, SolverError
 
-from harness.environments.locked import CONDA_FORGE, GLIBC, Pin
+from harness.environments.locked import CONDA_FORGE, GLIBC, Pin, Upload
 from harness.environments.sources import Sources, without_addresses
 from harness.errors import Fault, Unsupported
 from harness.matrix import values
@@ -63,6 +63,10 @@ class CondaForge:
     def releases(self, name: str, as_of: datetime.datetime | None) -> set[Version]:
         records = [record for record in self._query([name]) if _existed(record, as_of)]
         return {number for record in records if (number := values.version(str(record.version)))}
+
+    def uploads(self, name: str) -> list[Upload]:
+        numbered = ((record, values.version(str(record.version))) for record in self._query([name]))
+        return [Upload(record.file_name, number, record.timestamp) for record, number in numbered if number]
 
     def solve(
         self, specs: Sequence[str], limits: Sequence[str], cuda: str | None, as_of: datetime.datetime | None

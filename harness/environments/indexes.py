@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from harness import interrupt
 from harness.environments import uv
-from harness.environments.locked import CONDA_FORGE, PYPI, Pin
+from harness.environments.locked import CONDA_FORGE, PYPI, Pin, Upload
 from harness.environments.sources import Sources
 from harness.errors import Fault
 from harness.matrix import values
@@ -59,16 +59,22 @@ class Indexes:
     def releases(self, project: str, as_of: datetime.datetime | None) -> set[Version]:
         if as_of:
             self.require_upload_times([project])
-        files = (self.files(PYPI, project) or {}).values()
-        kept = (file for file in files if not as_of or (file.uploaded and file.uploaded <= as_of))
-        return {number for file in kept if not file.yanked and (number := values.version(file.version or ""))}
+        kept = (each for each in self.uploads(project) if not as_of or (each.time and each.time <= as_of))
+        return {each.version for each in kept if not each.yanked}
+
+    def uploads(self, project: str) -> list[Upload]:
+        return [
+            Upload(filename, number, file.uploaded, file.yanked)
+            for filename, file in (self.files(PYPI, project) or {}).items()
+            if (number := values.version(file.version or ""))
+        ]
 
     def require_upload_times(self, projects: Iterable[str]) -> None:
         for project in projects:
             if not all(file.uploaded for file in (self.files(PYPI, project) or {}).values()):
                 raise Fault(
-                    f"{self._name(PYPI)} gives no upload times for {project}, so `as-of` can't be applied. "
-                    "Use a mirror that serves the JSON API with them, or delete `as-of`."
+                    f"{self._name(PYPI)} gives no upload times for {project}, so no date can be applied. "
+                    "Use a mirror that serves the JSON API with them, or give no date."
                 )
 
     def download(self, pin: Pin, to: Path, advance: Callable[[int], None]) -> None:

@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from packaging.version import Version
 
 from harness import disk
 
@@ -19,6 +21,15 @@ CONDA_FORGE, PYPI, PYTORCH, FILE = "conda-forge", "pypi", "pytorch", "file"
 ROLES = ("interpreter", "torch", "toolkit", "built", "rest")
 
 _TORCH_WHEELS = ("torch", "nvidia-*", "triton", "pytorch-triton")
+
+
+class Upload(NamedTuple):
+    """One file of a release, as an index lists it."""
+
+    filename: str
+    version: Version
+    time: datetime.datetime | None
+    yanked: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,11 @@ class Pin:
     @property
     def is_conda(self) -> bool:
         return self.source.startswith(CONDA_FORGE)
+
+    @property
+    def is_loose_source(self) -> bool:
+        """Whether uv builds it, with tools that the lock doesn't hold and the cell's date chooses."""
+        return self.build == "source" and not self.recipe
 
     @property
     def id(self) -> str:
@@ -98,7 +114,8 @@ class Environment:
 
     @cached_property
     def id(self) -> str:
-        return disk.digest([layer.id for layer in self.layers])
+        dated = [self.as_of] if any(pin.is_loose_source for pin in self.pins) else []
+        return disk.digest([*(layer.id for layer in self.layers), *dated])
 
     @cached_property
     def pins(self) -> tuple[Pin, ...]:
@@ -141,6 +158,10 @@ class Environment:
         return next((pin for pin in self.pins if pin.distribution == distribution), None)
 
 
+def comes_with_torch(wheel: str) -> bool:
+    return any(fnmatch.fnmatch(wheel, glob) for glob in _TORCH_WHEELS)
+
+
 def stack(
     pins: Iterable[Pin], interpreter: Collection[str], torch: Collection[str], toolkit: Collection[str]
 ) -> tuple[Layer, ...]:
@@ -154,7 +175,7 @@ def stack(
         if pin.recipe:
             return "built"
         if not pin.is_conda:
-            return "torch" if any(fnmatch.fnmatch(pin.name, glob) for glob in _TORCH_WHEELS) else "rest"
+            return "torch" if comes_with_torch(pin.name) else "rest"
         claims = (("interpreter", interpreter), ("toolkit", toolkit), ("torch", torch))
         return next((role for role, names in claims if pin.name in names), "rest")
 

@@ -69,7 +69,8 @@ class Recipes:
             # patchelf mends the wheel's library paths afterwards.
             specs = [f"python {question.python_series}.*", "patchelf", *build.tools]
             tools = self._conda.solve(specs, [], None, None).pins
-            beside = self._wheels.resolve(dataclasses.replace(question, requirements=wanted, local=local))
+            own_question = dataclasses.replace(question, requirements=wanted, local=local, prefer={})
+            beside = self._wheels.resolve(own_question)
         except Unsupported as error:
             raise Unsupported(f"What the build of {name} needs can't be had. {error}") from error
         return _in_order(tools), _in_order([pin for pin in beside.values() if pin.name != name])

@@ -15,7 +15,7 @@ from packaging.version import Version
 from harness.environments import locked
 from harness.environments.conda import CondaForge, Solution
 from harness.environments.indexes import Indexes
-from harness.environments.locked import Environment, Pin, Recipe
+from harness.environments.locked import Environment, Pin, Recipe, Upload
 from harness.environments.recipes import Recipes
 from harness.environments.sdists import Sdists
 from harness.environments.sources import Sources
@@ -65,6 +65,12 @@ class Resolver:
         else:
             found = self._indexes.releases(axis, as_of)
         return values.choose(axis, value, found)
+
+    def uploads(self, name: str) -> list[Upload]:
+        """Every file of the interpreter, of `conda:NAME` or of a project."""
+        if name == values.PYTHON or name.startswith(values.CONDA):
+            return self._conda.uploads(name.removeprefix(values.CONDA))
+        return self._indexes.uploads(name)
 
     def resolve(self, cell: Cell) -> Environment:
         """Raises Unsupported if the cell can't exist, and Fault if we couldn't find out."""
@@ -155,6 +161,8 @@ class Resolver:
             provided={p.distribution: p.version for p in solution.pins if p.distribution and values.version(p.version)},
             elsewhere=elsewhere,
             sdists={name: self._sdists.newest(cell, name) for name in cell.builds},
+            prefer=cell.prefer,
+            undated=cell.undated,
         )
 
     def _make_room(self, question: Question, solution: Solution, specs: Sequence[str]) -> list[str]:

@@ -40,7 +40,7 @@ class Sdists:
 
     def candidates(self, cell: Cell, name: str) -> dict[Version, tuple[str, File]]:
         """The sources of a project that the cell's own requirements allow."""
-        allowed, as_of = _allowed(cell, name), cell.as_of
+        allowed, as_of = _allowed(cell, name), None if name in cell.undated else cell.as_of
         pinned = any(clause.operator == "==" and "*" not in clause.version for clause in allowed)
         if as_of:
             self._indexes.require_upload_times([name])

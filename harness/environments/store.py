@@ -29,7 +29,12 @@ class Store:
     @staticmethod
     def key(pin: Pin, environment: Environment) -> str:
         python = f"-py{environment.python_series}" if pin.distribution else ""
-        return f"{pin.name}-{pin.version}-{pin.id}{python}"
+        date = f"-{disk.digest(environment.as_of)}" if pin.is_loose_source else ""
+        return f"{pin.name}-{pin.version}-{pin.id}{python}{date}"
+
+    def forget_faults(self) -> None:
+        """A package that failed isn't tried again for each cell, until this is called."""
+        self._failed.clear()
 
     def missing(self, environments: Iterable[Environment]) -> list[Pin]:
         wanted = {self.key(*each): each[0] for environment in environments for each in self.needs(environment)}

@@ -70,9 +70,7 @@ def python_package(
     where = [f"--python={python}", f"--prefix={root}", "--link-mode=hardlink"]
     done = uv.run(sources, archive.parent / "uv", "pip", "install", "--no-deps", *what, *where)
     if done.returncode:
-        reason = uv.complaint(done.stderr)
-        reason = reason if len(reason) < 600 else f"{reason[:200]} ... {reason[-400:]}"
-        raise Fault(f"Can't install {pin.filename}: {reason}")
+        raise uv.failure(f"Can't install {pin.filename}", done.stderr)
     (root / ".lock").unlink(missing_ok=True)
 
     prefixed = {}

@@ -11,10 +11,16 @@ from uv import find_uv_bin
 
 from harness import interrupt
 from harness.environments.sources import Sources, without_addresses
-from harness.errors import Fault
+from harness.errors import Fault, Uninstallable
 
 _KEPT = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
 _DROPPED = ("UV_", "PIP_", "PYTHON", "CONDA", "VIRTUAL_ENV", "RUST_LOG", "FORCE_COLOR")
+_OF_THE_RELEASE = re.compile(r"Failed to (download and )?build|[Tt]he wheel is invalid|Failed to (extract|install)")
+_OF_THE_MACHINE = re.compile(
+    r"Failed to fetch|error sending request|HTTP status|Request failed|\b40[13] (Unauthorized|Forbidden)|timed out"
+    r"|error (decoding|reading).* body|Hash mismatch|No space left|quota exceeded|Input/output error"
+    r"|Too many open files|Killed|SIGKILL|SIGTERM|MemoryError|memory exhausted|Cannot allocate memory"
+)
 
 
 def run(sources: Sources, cache: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
@@ -30,6 +36,14 @@ def complaint(stderr: str) -> str:
     start = re.search(r"^\s*(error:|\u00d7)", stderr, re.MULTILINE)
     text = stderr[start.end() if start else 0 :].split("hint:")[0]
     return without_addresses(" ".join(re.sub("[\u2500-\u25ff]", " ", text).split()))
+
+
+def failure(doing: str, stderr: str) -> Fault:
+    """Uninstallable only if nothing points at the network or the machine."""
+    reason = complaint(stderr)
+    reason = reason if len(reason) < 600 else f"{reason[:200]} ... {reason[-400:]}"
+    lasting = _OF_THE_RELEASE.search(stderr) and not _OF_THE_MACHINE.search(stderr)
+    return (Uninstallable if lasting else Fault)(f"{doing}: {reason}")
 
 
 def pytorch_index(sources: Sources) -> str:

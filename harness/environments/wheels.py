@@ -6,7 +6,7 @@ import re
 import tempfile
 import tomllib
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,8 @@ class Question:
     """The source of each project that isn't to come from PyPI."""
     sdists: Mapping[str, Sdist] = field(default_factory=dict)
     """The projects that will be compiled."""
+    prefer: Mapping[str, str] = field(default_factory=dict)
+    undated: Collection[str] = ()
 
 
 class Wheels:
@@ -78,15 +80,19 @@ class Wheels:
             arguments.append(f"--exclude-newer={question.as_of.isoformat()}")
         for project, source in question.elsewhere.items():
             # One project's page, not the whole index, which also has stale copies of PyPI's packages.
-            # It gives no upload times, so the date can't apply to it.
             arguments.append(f"--find-links={self._indexes.address(source)}{project}/")
-            arguments.append(f"--exclude-newer-package={project}=false")
+        # PyTorch's index gives no upload times, so the date can't apply to it.
+        arguments += [f"--exclude-newer-package={name}=false" for name in {*question.elsewhere, *question.undated}]
+        if question.prefer:  # uv keeps what it can of an output file that is there already.
+            held = "".join(f'[[packages]]\nname = "{name}"\nversion = "{v}"\n' for name, v in question.prefer.items())
+            (folder / "pylock.toml").write_text(f'lock-version = "1.0"\ncreated-by = "cumatrix"\n{held}')
+            arguments.append("--output-file=pylock.toml")
         return arguments
 
     def _explain(self, question: Question, stderr: str) -> Fault | Unsupported:
         reason = uv.complaint(stderr)
         if not reason.startswith("No solution found"):
-            return Fault(f"uv can't resolve the wheels: {reason[:600]}")
+            return uv.failure("uv can't resolve the wheels", stderr)
         # uv also finds no solution when the index refuses a page or gives no upload times, so look at
         # the page of every project that it blames.
         if re.search(r"\b40[13] (Unauthorized|Forbidden)", stderr):
@@ -97,7 +103,7 @@ class Wheels:
         for name in sorted(names - {"python", *question.provided, *question.elsewhere}):
             if self._indexes.files(PYPI, name) == {}:
                 return Fault(f"The package index lists {name}, but none of its files. Check your mirror.")
-            if question.as_of:
+            if question.as_of and name not in question.undated:
                 self._indexes.require_upload_times([name])
         date = f" as of {question.as_of:%Y-%m-%d}" if question.as_of else ""
         return Unsupported(re.sub(r"^No solution found.*?dependencies:?( cause:)?", f"No solution{date}:", reason))

@@ -19,6 +19,11 @@ FOLDER = Path(machine.__file__).resolve().parent
 _DECOYS = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so", "libnvidia-ml.so.1")
 _SMI = "import sys; sys.path.append(sys.argv.pop(1)); from simulator import smi; sys.exit(smi.main())"
 _REQUEST = re.compile(r"file=(?:.*/)?(libcuda|libnvidia-ml)\.so\S* \[\d+\];\s+(?:dynamically loaded|needed) by (.*) \[")
+_WORK = re.compile(
+    r"native code in \S+ went for the driver"
+    r"|cu(Ctx|DevicePrimaryCtx|Mem|Module|Library|Link|Launch|Func|Stream|Event|Graph|Array)\w* was called"
+    r"|torch\._C\._cuda_\w*(?i:stream|synchronize|blas|alloc|memory|sleep)\w* was called"
+)
 
 
 def devices(request: GpuRequest) -> list[tuple[int, str]]:
@@ -64,6 +69,11 @@ def marks(scratch: Scratch) -> list[str]:
     return list(found)
 
 
+def is_work(mark: str) -> bool:
+    """Whether a mark is of putting a GPU to work. The others are questions about the machine that got no answer."""
+    return bool(_WORK.match(mark))
+
+
 def _native_requests(lines: Iterable[str]) -> Iterator[str]:
     loading: set[str] = set()  # A forked child writes to its parent's log, so go by process id.
     for line in lines:
@@ -76,4 +86,4 @@ def _native_requests(lines: Iterable[str]) -> Iterator[str]:
             asker = Path(request[2]).name
             # cuBLAS looks for the driver as it is loaded, used or not: `import torch` is no mark.
             if process not in loading or asker.startswith("libcudart"):
-                yield f"native code in {asker} went for the driver"
+                yield f"native code in {asker} went for {'the driver' if request[1] == 'libcuda' else 'NVML'}"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from harness.matrix import values
@@ -35,3 +36,9 @@ def whole(build: Build, built_in: Mapping[str, Build]) -> Build | None:
 
 def project(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
+
+
+def without_version(requirement: str) -> str:
+    parsed = Requirement(requirement)
+    parsed.specifier = SpecifierSet()
+    return str(parsed)

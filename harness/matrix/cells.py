@@ -39,6 +39,10 @@ class Cell:
     """The words, such as `latest`, that chose an axis's value."""
     builds: Mapping[str, Build] = field(default_factory=dict)
     """How to compile those of its requirements that come as source."""
+    prefer: Mapping[str, str] = field(default_factory=dict)
+    """Versions of wheels to keep wherever the requirements allow them."""
+    undated: tuple[str, ...] = ()
+    """Projects that `as_of` doesn't hold back."""
 
     @cached_property
     def id(self) -> str:
@@ -47,7 +51,8 @@ class Cell:
         wheels = sorted(wheel.sha256 for wheel in self.wheels)
         inputs = [dict(self.axes), sorted(self.requires), sorted(self.conda), wheels, self.as_of, variant]
         builds = {name: build.model_dump(exclude_defaults=True) for name, build in self.builds.items()}
-        return disk.digest([self.python, *inputs, *([builds] if builds else [])])
+        held = [{"prefer": dict(self.prefer), "undated": self.undated}] if self.prefer or self.undated else []
+        return disk.digest([self.python, *inputs, *([builds] if builds else []), *held])
 
     @property
     def label(self) -> str:

@@ -26,12 +26,13 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 class Document:
     """A file's data, and the mistakes found in it so far."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        """With `text`, the path is only what messages call it."""
         self.path = path
         self._lines: dict[Place, int] = {(): 1}
         self._mistakes: dict[tuple[int, str], None] = {}
         self._values = 0
-        self.data = self._plain(self._compose(), ())
+        self.data = self._plain(self._compose(self._text() if text is None else text), ())
 
     def where(self, place: Place) -> str:
         return f"{self.path}:{self._line(place)}"
@@ -63,8 +64,7 @@ class Document:
             line = raw.count(b"\n", 0, error.start) + 1
             raise BadInput(f"{self.path}:{line}: this isn't UTF-8 text. Save the file as UTF-8.") from error
 
-    def _compose(self) -> yaml.Node | None:
-        text = self._text()
+    def _compose(self, text: str) -> yaml.Node | None:
         try:
             node: yaml.Node | None = yaml.compose(text, Loader=yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:

@@ -5,8 +5,8 @@ import datetime
 import difflib
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,21 +34,21 @@ class Typed(NamedTuple):
 class Suite:
     name: str
     where: str
-    default: bool
-    python: str | None
-    as_of: datetime.datetime | None
-    requires: tuple[str, ...]
-    conda: tuple[str, ...]
-    wheels: tuple[LocalWheel, ...]
-    torch_from: TorchFrom
-    variants: Mapping[str, Variant]
-    builds: Mapping[str, Build]
+    default: bool = True
+    python: str | None = None
+    as_of: datetime.datetime | None = None
+    requires: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    wheels: tuple[LocalWheel, ...] = ()
+    torch_from: TorchFrom = "pytorch"
+    variants: Mapping[str, Variant] = field(default_factory=dict)
+    builds: Mapping[str, Build] = field(default_factory=dict)
     """For the packages that an axis or `requires` names."""
-    axes: Mapping[str, Sequence[Typed]]
-    exclude: tuple[Rule, ...]
-    include: tuple[Mapping[str, Sequence[Typed]], ...]
-    scenarios: Mapping[str, Scenario]
-    packages_named: tuple[Typed, ...]
+    axes: Mapping[str, Sequence[Typed]] = field(default_factory=dict)
+    exclude: tuple[Rule, ...] = ()
+    include: tuple[Mapping[str, Sequence[Typed]], ...] = ()
+    scenarios: Mapping[str, Scenario] = field(default_factory=dict)
+    packages_named: tuple[Typed, ...] = ()
     """Names in `when` and `known-bad` that are no axis, which only the lock can vouch for."""
 
     @property
@@ -68,6 +68,11 @@ class MatrixFile:
     @property
     def lock_path(self) -> Path:
         return self.path.with_suffix(".lock")
+
+
+def usual_path() -> Path:
+    usual = [Path("matrix.yaml"), Path("matrix.yml")]
+    return next(filter(Path.exists, usual), usual[0])
 
 
 def read(path: Path) -> MatrixFile:
@@ -95,6 +100,12 @@ def built_in_builds() -> dict[str, Build]:
         if build := builds.whole(listed, found):
             found[name] = build
     return found
+
+
+def no_such_variant(typed: str, known: Collection[str]) -> str:
+    meant = "cu" + typed.lower().removeprefix("cuda").removeprefix("cu").replace(".", "")
+    listed = f"Use one of {', '.join(known)}, or describe it under `variants`."
+    return f"there is no CUDA variant `{typed}`. {f'Did you mean `{meant}`?' if meant in known else listed}"
 
 
 def _check_builds_are_used(document: Document, keys: SuiteKeys, place: Place, suites: Sequence[Suite]) -> None:
@@ -183,10 +194,10 @@ class _SuiteReader:
             packages_named=tuple(self._packages_named),
         )
 
-    def _inherited(self, field: str) -> tuple[Any, Place]:
-        if field in self._top.model_fields_set - self._own.model_fields_set:
-            return getattr(self._top, field), (field,)
-        return getattr(self._own, field), (*self._place, field)
+    def _inherited(self, key: str) -> tuple[Any, Place]:
+        if key in self._top.model_fields_set - self._own.model_fields_set:
+            return getattr(self._top, key), (key,)
+        return getattr(self._own, key), (*self._place, key)
 
     @contextlib.contextmanager
     def _checking(self, place: Place) -> Iterator[None]:
@@ -198,10 +209,7 @@ class _SuiteReader:
     def _value(self, name: str, typed: str) -> str:
         value = values.axis_value(name, typed)
         if name == values.CUDA and value not in (values.NONE, *self._variants):
-            meant = value if value.startswith("cu") else "cu" + value.removeprefix("cuda").replace(".", "")
-            way_out = f"Did you mean `{meant}`?" if meant in self._variants else None
-            listed = f"Use one of {', '.join(self._variants)}, or describe it under `variants`."
-            raise ValueError(f"there is no CUDA variant `{typed}`. {way_out or listed}")
+            raise ValueError(no_such_variant(typed, self._variants))
         return value
 
     def _axes(self, typed: Mapping[str, Sequence[str]], place: Place) -> dict[str, list[Typed]]:

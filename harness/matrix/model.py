@@ -63,14 +63,14 @@ def _cuda(text: str) -> str:
     return text
 
 
-def _python(text: str) -> str:
+def python_version(text: str) -> str:
     number = values.version(text)
     if number is None or len(number.release) < 2 or number < values.OLDEST_PYTHON:
         raise ValueError(f"`{text}` is no Python that a cell can have. Give {values.OLDEST_PYTHON} or later.")
     return str(number)
 
 
-def _instant(text: Any) -> datetime.datetime:
+def instant(text: Any) -> datetime.datetime:
     try:
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             return datetime.datetime.fromisoformat(f"{text}T23:59:59.999+00:00")
@@ -80,6 +80,11 @@ def _instant(text: Any) -> datetime.datetime:
     except (TypeError, ValueError):
         raise ValueError(f"`{text}` is no date. Write year, month and day, as in 2023-04-30.") from None
     return moment.astimezone(datetime.UTC) if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
+
+
+def written(moment: datetime.datetime) -> str:
+    """An instant as `as-of` would give it."""
+    return moment.isoformat(timespec="milliseconds").removesuffix("T23:59:59.999+00:00").replace("+00:00", "Z")
 
 
 def _format(number: int) -> int:
@@ -242,8 +247,8 @@ class Axes(Keys):
 
 class SuiteKeys(Keys):
     default: bool = True
-    python: Annotated[str, AfterValidator(_python)] | None = None
-    as_of: Annotated[datetime.datetime, BeforeValidator(_instant)] | None = None
+    python: Annotated[str, AfterValidator(python_version)] | None = None
+    as_of: Annotated[datetime.datetime, BeforeValidator(instant)] | None = None
     requires: Texts = ()
     torch_from: TorchFrom = "pytorch"
     variants: dict[Name, Variant] = Field(default_factory=dict)

@@ -1,5 +1,6 @@
-"""Plain-text tables and paragraphs that fit a terminal."""
+"""Plain-text tables, paragraphs and commands that fit a terminal."""
 
+import os
 import textwrap
 from collections.abc import Sequence
 
@@ -32,3 +33,14 @@ def paragraph(text: str, indent: int = 0) -> str:
     return textwrap.fill(
         text, WIDTH, initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
     )
+
+
+def nearby(path: str | os.PathLike[str]) -> str:
+    relative = os.path.relpath(path)
+    return os.fspath(path) if relative.startswith("..") else relative
+
+
+def machine_options(runtime: str, gpus: str, base_image: str | None) -> list[str]:
+    """What a command needs in order to run where a result was got."""
+    words = ["--runtime", runtime] + (["--gpus", "simulated"] if gpus == "simulated" else [])
+    return words + (["--base-image", base_image] if base_image and runtime != "local" else [])

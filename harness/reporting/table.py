@@ -2,15 +2,13 @@
 
 import collections
 import itertools
-import os
 import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from harness.matrix import values
 from harness.matrix.cells import describe
 from harness.progress import counted
-from harness.reporting.grid import grid, paragraph
+from harness.reporting.grid import grid, machine_options, nearby, paragraph
 from harness.results import changes
 from harness.results.folder import Run
 from harness.results.judge import OUTCOMES, VERDICTS, Result
@@ -64,13 +62,9 @@ def suite(run: Run, name: str) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _packages(run: Run, result: Result) -> Sequence[Mapping[str, Any]]:
-    return list(run.facts["environments"].get(result.environment, {}).get("packages", ()))
-
-
 def _torch(run: Run, result: Result) -> str | None:
     """The torch that is in the cell, with its build where its version doesn't tell."""
-    for package in _packages(run, result):
+    for package in run.packages(result):
         if package["distribution"] == "torch":
             build = package["build"].split("py")[0].rstrip("_") if package["source"].startswith("conda") else ""
             return f"{package['version']} {build}".strip()
@@ -110,7 +104,8 @@ def _builds(results: Sequence[Result]) -> list[str]:
 
 def _notes(run: Run, results: Sequence[Result]) -> list[str]:
     simulated = any(result.gpus == "simulated" for result in results)
-    lines = [paragraph(_story(run, series), 2) for series in changes.failing_series(results) if series.axis]
+    failing = changes.failing_series(results)
+    lines = [paragraph(_story(run, series), 2) for series in failing if series.axis]
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         if result.reason or not result.expected:
@@ -125,9 +120,10 @@ def _notes(run: Run, results: Sequence[Result]) -> list[str]:
             label = "FAIL without the known symptom"
         lines.append(paragraph(f"{label} in {_where(group, len(results))}: {reason}", 2))
         if not first.expected and first.outcome != "skip":
-            lines.append(f"    log: {_nearby(run.folder / first.log)}")
+            lines.append(f"    log: {nearby(run.folder / first.log)}")
     if again := next((r for r in results if not r.expected and r.outcome in ("pass", "fail", "flaky")), None):
-        lines.append(f"  rerun: {_rerun(run, again)}")
+        lines.append(f"  rerun: {_command(run, again, ['run', '-k', again.scenario])}")
+    lines += _narrowing(run, failing)
     return [results[0].scenario + (" (simulated GPUs)" if simulated else ""), *lines] if lines else []
 
 
@@ -148,8 +144,9 @@ def _story(run: Run, series: changes.Series) -> str:
             event = f"broke between {old} and {new}" if after.outcome == "fail" else f"fixed by {new}"
         else:
             event = f"{'fails on' if after.outcome == 'fail' else 'passes on'} {new}"
-        others = [name for name in changes.moved(_packages(run, before), _packages(run, after)) if name != axis]
-        others = sorted(set(others) - {axis.removeprefix(values.CONDA)}, key=lambda name: (name != "torch", name))
+        differing = changes.differences(run.packages(before), run.packages(after))
+        moved = {change.package.removeprefix(values.CONDA) for change in differing if change.old and change.new}
+        others = sorted(moved - {axis.removeprefix(values.CONDA)}, key=lambda name: (name != "torch", name))
         if others:
             more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
             event += f" ({', '.join(others[:_MOST_NAMED])}{more} changed with it)"
@@ -158,20 +155,28 @@ def _story(run: Run, series: changes.Series) -> str:
     return f"{held}{axis} {', '.join(events)}"
 
 
-def _rerun(run: Run, result: Result) -> str:
-    words = ["cumatrix", "run"]
-    if (file := _nearby(run.facts["file"])) != "matrix.yaml":
+def _narrowing(run: Run, series: Sequence[changes.Series]) -> list[str]:
+    """The search for the first change that nobody expected, or else for the first of all."""
+    pairs = [
+        (each.axis, old[-1], new[0]) if old[-1].outcome == "pass" else (each.axis, new[0], old[-1])
+        for each in series
+        for old, new in itertools.pairwise(each.stretches())
+        if each.axis and all(values.version(result.axes[each.axis]) for result in (old[-1], new[0]))
+    ]
+    if not pairs:
+        return []
+    axis, good, bad = min(pairs, key=lambda pair: pair[1].expected and pair[2].expected)
+    ends = ["--package", axis, "--good", good.axes[axis], "--bad", bad.axes[axis]]
+    return [f"  narrow it: {_command(run, bad, ['bisect', bad.scenario, *ends], free=axis)}"]
+
+
+def _command(run: Run, result: Result, start: Sequence[str], free: str | None = None) -> str:
+    words = ["cumatrix", start[0]]
+    if (file := nearby(run.facts["file"])) != "matrix.yaml":
         words += ["-f", file]
     if run.facts["several_suites"]:
         words += ["--suite", result.suite]
-    words += ["-k", result.scenario]
+    words += start[1:]
     for axis, value in result.axes.items():
-        words += ["--where", f"{axis}={value}"]
-    words += ["--runtime", result.runtime] + (["--gpus", "simulated"] if result.gpus == "simulated" else [])
-    base = run.facts["runtime"].get("base_image")
-    return shlex.join(words + (["--base-image", base] if base and result.runtime != "local" else []))
-
-
-def _nearby(path: str | os.PathLike[str]) -> str:
-    relative = os.path.relpath(path)
-    return os.fspath(path) if relative.startswith("..") else relative
+        words += ["--where", f"{axis}={value}"] if axis != free else []
+    return shlex.join([*words, *machine_options(result.runtime, result.gpus, run.facts["runtime"].get("base_image"))])

@@ -1,8 +1,9 @@
-"""What broke where: one scenario's verdicts along one axis, with every other axis held still."""
+"""What broke where: one scenario's verdicts along one axis, and the packages that differ between two cells."""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from packaging.version import Version
 
@@ -46,11 +47,33 @@ def _along(axis: str | None, results: Sequence[Result]) -> list[Series]:
     return [Series(dict(held), axis, sorted(group, key=age)) for held, group in groups.items()]
 
 
-def moved(before: Sequence[Mapping[str, str]], after: Sequence[Mapping[str, str]]) -> list[str]:
-    """The packages that two environments both have, in different versions or builds."""
+@dataclass(frozen=True)
+class Change:
+    """A package's version on each side, with its build where the version doesn't tell. None where it is absent."""
 
-    def builds(packages: Sequence[Mapping[str, str]]) -> dict[str, tuple[str, str]]:
-        return {each.get("distribution") or each["name"]: (each["version"], each["build"]) for each in packages}
+    package: str
+    old: str | None
+    new: str | None
 
-    old, new = builds(before), builds(after)
-    return sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
+
+def name_of(package: Mapping[str, Any]) -> str:
+    """What an axis would call a locked package."""
+    native = package["name"] if package["name"] == values.PYTHON else values.CONDA + package["name"]
+    return str(package["distribution"] or native)
+
+
+def differences(before: Sequence[Mapping[str, Any]], after: Sequence[Mapping[str, Any]]) -> list[Change]:
+    old, new = ({name_of(each): each for each in side} for side in (before, after))
+    found = []
+    for name in sorted(old.keys() | new.keys(), key=lambda name: (name.startswith(values.CONDA), name)):
+        sides = old.get(name, {}), new.get(name, {})
+        keys = ("version", "build", "recipe", "sha256")
+        if key := next((key for key in keys if sides[0].get(key) != sides[1].get(key)), None):
+            found.append(Change(name, *(_told_by(key, side) for side in sides)))
+    return found
+
+
+def _told_by(key: str, package: Mapping[str, Any]) -> str | None:
+    if key == "version":
+        return package.get(key)
+    return f"{package['version']} ({package[key] if key == 'build' else str(package.get(key))[:8]})"

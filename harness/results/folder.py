@@ -14,6 +14,7 @@ from harness.results.judge import Result
 
 FORMAT = 1
 
+_RUNS = "reports/runs"
 _FIELDS = [field.name for field in dataclasses.fields(Result)]
 
 
@@ -25,6 +26,9 @@ class Run:
 
     def as_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **self.facts, "results": [vars(result) for result in self.results]}
+
+    def packages(self, result: Result) -> Sequence[Mapping[str, Any]]:
+        return list(self.facts["environments"].get(result.environment, {}).get("packages", ()))
 
 
 def check_unused(path: Path) -> None:
@@ -38,9 +42,9 @@ def create(named: Path | None, beside: Path) -> Path:
             named.mkdir(parents=True, exist_ok=True)
             return named.resolve()
         stamp = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}"
-        (beside / "reports/runs").mkdir(parents=True, exist_ok=True)
+        (beside / _RUNS).mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
-            path = beside / "reports/runs" / (stamp if number == 1 else f"{stamp}-{number}")
+            path = beside / _RUNS / (stamp if number == 1 else f"{stamp}-{number}")
             try:
                 path.mkdir()
                 break
@@ -51,6 +55,18 @@ def create(named: Path | None, beside: Path) -> Path:
             f"Can't make the run's folder {error.filename}: {error.strerror}. Name another with --out."
         ) from error
     return path
+
+
+def latest(beside: Path) -> Path:
+    if not (found := list((beside / _RUNS).glob("*/run.json"))):
+        raise BadInput(f"There is no run in {beside / _RUNS}. Run `cumatrix run`, or name one with --run.")
+    return max(found, key=lambda path: path.stat().st_mtime_ns).parent
+
+
+def named(typed: str, beside: Path) -> Path:
+    """A run's folder, its run.json, or its name among the matrix file's runs."""
+    path = next(filter(Path.exists, (Path(typed), beside / _RUNS / typed)), Path(typed))
+    return path.parent if path.name == "run.json" else path
 
 
 def write_run(run: Run) -> None:
@@ -69,7 +85,7 @@ def read(folder: Path) -> Run:
             raise BadInput(f"{folder} has format {found}, and this cumatrix reads {FORMAT}. Upgrade cumatrix.")
         del facts["results"]
         stored = [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("*/*/*/result.json")]
-        results = [Result(**{name: each[name] for name in _FIELDS}) for each in stored]
-    except (OSError, ValueError, KeyError) as error:
+        results = [Result(**{name: each[name] for name in _FIELDS if name in each}) for each in stored]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise BadInput(f"{folder} isn't a whole run ({error}). Name a folder that `cumatrix run` made.") from error
     return Run(folder, facts, sorted(results, key=lambda result: result.order))

@@ -1,7 +1,7 @@
 """From attempts to a result. `known-bad` never decides an outcome, only whether it was expected."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from harness.scheduling.job import Attempt, Job
@@ -32,6 +32,8 @@ class Result:
     environment: str | None
     probe: Mapping[str, Any] | None
     order: int
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The words, such as `latest`, that chose an axis's value."""
 
 
 def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> Result:
@@ -51,7 +53,7 @@ def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> 
 
     expected = {
         "pass": not job.known_bad,
-        "fail": job.known_bad and all(_shows(job.scenario.symptom, attempt) for attempt in failures),
+        "fail": job.known_bad and all(shows(job.scenario.symptom, attempt) for attempt in failures),
         "skip": not strict,
         "unsupported": not strict,
     }
@@ -73,6 +75,7 @@ def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> 
         environment=job.environment.id if job.environment else None,
         probe=shown.probe,
         order=job.order,
+        aliases={name: list(words) for name, words in job.aliases.items() if words},
     )
 
 
@@ -90,7 +93,7 @@ def _verdict(attempt: Attempt) -> tuple[Outcome, str]:
             return "fail", attempt.reason or f"Exit status {attempt.status}, with no output"
 
 
-def _shows(symptom: str | None, attempt: Attempt) -> bool:
+def shows(symptom: str | None, attempt: Attempt) -> bool:
     if symptom == HANG:
         return attempt.ended == "timeout"
     return symptom is None or attempt.symptom_seen or (attempt.ended == "crash" and symptom in attempt.reason)

@@ -1,5 +1,6 @@
 """Building a cell's image: one build of images/Dockerfile for each layer, which only copies files."""
 
+import dataclasses
 import os
 import re
 import tarfile
@@ -29,8 +30,8 @@ class Images:
 
     def name(self, environment: Environment, depth: int | None = None) -> str:
         """The image of the lowest `depth` layers, named by all that is in it."""
-        layers = [layer.id for layer in environment.layers[:depth]]
-        return f"{_LAYERS}:{disk.digest([self._base, self._dockerfile.decode(), layers])}"
+        lower = dataclasses.replace(environment, layers=environment.layers[:depth])
+        return f"{_LAYERS}:{disk.digest([self._base, self._dockerfile.decode(), lower.id])}"
 
     def find(self, name: str) -> str | None:
         try:

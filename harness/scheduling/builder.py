@@ -9,7 +9,7 @@ from harness import interrupt
 from harness.compiling.compiler import Compiler
 from harness.environments.locked import Environment, Pin
 from harness.environments.store import Store
-from harness.errors import BuildFault, Fault, Rejected, Unsupported
+from harness.errors import BuildFault, Fault, Rejected, Uninstallable, Unsupported
 from harness.progress import Progress, counted, size
 from harness.runtimes.probe import probe
 from harness.runtimes.protocol import Runtime
@@ -41,8 +41,8 @@ def announce(missing: list[Pin]) -> str:
 
 
 class Builder:
-    def __init__(self, store: Store, runtime: Runtime, progress: Progress) -> None:
-        self._store, self._runtime, self._progress = store, runtime, progress
+    def __init__(self, store: Store, runtime: Runtime, progress: Progress, announces: bool = True) -> None:
+        self._store, self._runtime, self._progress, self._announces = store, runtime, progress, announces
         self._compiler = Compiler(store, progress)
         self.gate = Gate()
 
@@ -58,7 +58,7 @@ class Builder:
         lacking = dict.fromkeys(environment for environment in labels if not self._has(environment))
         sources = {each: [pin.id for pin in each.built if not self._store.wheel(pin)] for each in lacking}
         labels = {each: labels[each] for each in sorted(labels, key=lambda each: bool(sources.get(each)))}
-        if labels:
+        if labels and self._announces:
             compiles = len({source for listed in sources.values() for source in listed})
             compiling = f" To compile: {counted(compiles, 'package')}." if compiles else ""
             self._progress.say(f"{announce(self._store.missing(lacking))}{compiling} The cache is {self._store.cache}.")
@@ -105,4 +105,4 @@ class Builder:
         except Unsupported as error:
             return Refusal("unsupported", str(error))
         except (Fault, OSError) as error:
-            return Refusal("error", str(error))
+            return Refusal("error", str(error), lasting=isinstance(error, Uninstallable))

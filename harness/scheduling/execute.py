@@ -158,7 +158,7 @@ def refused(job: Job, refusal: Refusal, log: Path) -> Attempt:
     compiled = refusal.log if job.name == BUILD else ""
     log.write_text(f"{compiled}{refusal.reason}\n", encoding="utf-8")
     if job.name != BUILD or refusal.rejection is None:
-        return Attempt(1, refusal.ended, reason=refusal.reason)
+        return Attempt(1, refusal.ended, reason=refusal.reason, lasting=refusal.lasting)
     seen = output.read(log, job.scenario.symptom).symptom_seen
     return Attempt(1, "exit", status=1, reason=refusal.rejection, symptom_seen=seen)
 

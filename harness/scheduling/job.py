@@ -24,6 +24,8 @@ class Refusal:
     """Of the source build that is to blame."""
     rejection: str | None = None
     """The line with which that build was turned down."""
+    lasting: bool = False
+    """Whether an error lies in a release's own files, which won't install."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Job:
     known_bad: bool = False
     repeat: int = 1
     refusal: Refusal | None = None
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -77,6 +80,8 @@ class Attempt:
     gpus: tuple[str, ...] = ()
     seconds: float = 0
     probe: Mapping[str, Any] | None = None
+    lasting: bool = False
+    """As for a refusal."""
 
     @property
     def log(self) -> str:

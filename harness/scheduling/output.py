@@ -1,17 +1,28 @@
 """Reading a log: the exception that it ends in, and whether it holds the symptom."""
 
+import collections
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 _LONGEST_LINE = 1 << 16
+_MOST_TRACEBACKS, _MOST_FRAMES = 50, 200
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f]")
 _RANK = re.compile(r"^\[[\w,]+\](<std(out|err)>)?: ?")  # How launchers prefix their workers' lines.
-_FRAME = re.compile(r'^(\s*(?:\| )?\s*)File ".*", line \d+')
+_FRAME = re.compile(r'^(\s*(?:\| )?\s*)File "(.*)", line (\d+)')
 _WARNING = re.compile(r"^.*\.py:\d+: \w*Warning: ")
 _MODULE = re.compile(r"^(?:[\w<>]+\.)+(?=[A-Z]\w*(:|$))")
 _MASKS = {"<path>": r"\S*/\S*", "<n>": r"(?:0x[0-9a-f]+|\d+)"}
+
+
+@dataclass(frozen=True)
+class Raised:
+    exception: str
+    source: str
+    """The line that raised it."""
+    frames: tuple[tuple[str, int], ...]
+    """Each one's file and line, from the outside in."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,8 @@ class Output:
     exception: str = ""
     last_line: str = ""
     symptom_line: str = ""
+    raised: tuple[Raised, ...] = ()
+    """The first of its tracebacks, and then the one that ends in `exception`."""
 
     @property
     def symptom_seen(self) -> bool:
@@ -46,22 +59,27 @@ def read(log: Path, symptom: str | None) -> Output:
     for mask, pattern in _MASKS.items():
         wanted = wanted.replace(mask, pattern)
     search = re.compile(wanted).search
-    exception, last, shown, first_worker = "", "", "", ""
+    last, shown, first_worker = "", "", ""
+    early: list[Raised] = []
+    cause: list[Raised] = []
     for line, raised, worker in _said(log):
         last = line
+        if raised and len(early) < _MOST_TRACEBACKS:
+            early.append(raised)
         # The first worker to fail has the cause. The others, and the launcher, say only that it failed.
         if raised and first_worker in ("", worker):
-            exception, first_worker = bare(line), worker
+            cause, first_worker = [raised], worker
         shown = bare(line) if symptom and search(line) else shown
-    return Output(exception[:500], last[:500], shown[:500])
+    return Output(cause[0].exception if cause else "", last[:500], shown[:500], (*early, *cause))
 
 
-def _said(log: Path) -> Iterator[tuple[str, bool, str]]:
+def _said(log: Path) -> Iterator[tuple[str, Raised | None, str]]:
     """Each line but the source that a traceback or a warning echoes, which may quote a message that was never raised.
 
-    With it comes whether the line is the exception at a traceback's end, and which of a launcher's workers wrote it.
+    With it come the traceback that it ends, if any, and which of a launcher's workers wrote it.
     """
-    in_traceback, source_indent = False, None
+    frames: collections.deque[tuple[str, int]] = collections.deque(maxlen=_MOST_FRAMES)
+    source, source_indent = "", None
     with log.open(encoding="utf-8", errors="replace") as file:
         while raw := file.readline(_LONGEST_LINE):
             line = _ESCAPES.sub("", raw.rstrip())
@@ -69,11 +87,15 @@ def _said(log: Path) -> Iterator[tuple[str, bool, str]]:
             line = _RANK.sub("", line)
             if frame := _FRAME.match(line):
                 # faulthandler's stacks have no comma before `in`, and end in no exception.
-                in_traceback = in_traceback or not line[frame.end() :].startswith(" in ")
-                source_indent = len(frame[1])
+                if not line[frame.end() :].startswith(" in "):
+                    frames.append((frame[2], int(frame[3])))
+                source, source_indent = "", len(frame[1])
             elif line.strip() and (source_indent is None or len(line) - len(line.lstrip(" |")) <= source_indent):
-                raised = in_traceback and bool(re.match(r"[\w.<>]+(:|$)", line))
-                in_traceback, source_indent = in_traceback and not raised, None
-                yield " ".join(line.split()), raised, worker
-                if _WARNING.match(line):
-                    source_indent = 0
+                said, raised = " ".join(line.split()), None
+                if frames and re.match(r"[\w.<>]+(:|$)", line):
+                    raised = Raised(bare(said)[:500], source, tuple(frames))
+                    frames.clear()
+                yield said, raised, worker
+                source_indent = 0 if _WARNING.match(line) else None
+            else:
+                source = source or line.strip()[:500]

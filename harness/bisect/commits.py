@@ -1,0 +1,95 @@
+"""A line of commits, each built into a wheel. A merge that is to blame is followed into its branch."""
+
+import dataclasses
+import functools
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.bisect.bisection import Bisection, Narrowed, Point
+from harness.bisect.clone import Clone
+from harness.environments import uv
+from harness.environments.resolve import Resolver
+from harness.environments.stock import Stock
+from harness.errors import Unsupported
+from harness.matrix import builds
+from harness.matrix.cells import Cell
+from harness.matrix.requires import LocalWheel
+
+
+class Commits:
+    def __init__(self, clone: Clone, package: str | None, stock: Stock, resolver: Resolver, folder: Path) -> None:
+        self.clone, self._stock, self._resolver, self._folder = clone, stock, resolver, folder
+        self.package = package
+        """Unless it was named, that of the first wheel."""
+
+    def points(self, cell: Cell, commits: Sequence[str]) -> list[Point]:
+        return [Point(each, f"commit {each[:10]}", functools.partial(self._cell, cell, each)) for each in commits]
+
+    def narrow(self, bisection: Bisection, cell: Cell, good: str, bad: str) -> tuple[Narrowed, bool]:
+        """Also says whether the commit is a fix: that is so wherever the boundary lies on the way to `good`."""
+        base = self.clone.fork(good, bad)
+        back = self.clone.path(base, good)[::-1]
+        line = self.points(cell, [*back, base, *self.clone.path(base, bad)])
+        found = bisection.narrow(line, first=[line[len(back)]])
+        if line.index(found.good.point) < len(back) < line.index(found.bad.point):
+            return found, False  # The range holds the fork, so it has no direction.
+        fix = line.index(found.bad.point) <= len(back)
+        return self._into_branches(bisection, cell, found, -1 if fix else 1), fix
+
+    def _into_branches(self, bisection: Bisection, cell: Cell, found: Narrowed, direction: int) -> Narrowed:
+        """Search on while the newer commit has an ancestor that the older ones lack, and that hasn't been tried."""
+        older, newer = (found.good, found.bad)[::direction]
+        cleared, untested = [older], {probe.point.at: probe for probe in found.untested}
+        while True:
+            suspects = self.clone.parents(newer.point.at, [probe.point.at for probe in cleared])
+            chain = [each for each in suspects if each != newer.point.at and each not in untested][:1]
+            if not chain:
+                break
+            while chain[-1] in suspects and (parents := suspects[chain[-1]]):
+                chain.append(next((each for each in parents if each in suspects), parents[0]))
+            line = self.points(cell, list(dict.fromkeys([older.point.at, *chain[::-1], newer.point.at])))
+            step = bisection.narrow(line[::direction])
+            before, after = (step.good, step.bad)[::direction]
+            if after.point.at not in suspects:
+                break  # The branch began in that state, and the merge is what brought it back.
+            found, older, newer = step, before, after
+            cleared.append(older)
+            untested |= {probe.point.at: probe for probe in step.untested}
+        kept = [probe for at, probe in untested.items() if at in suspects or probe in found.untested]
+        older = next((probe for probe in cleared if probe.point.at in suspects[newer.point.at]), older)
+        good, bad = (older, newer)[::direction]
+        return Narrowed(good, bad, kept, found.confidence)
+
+    def _cell(self, cell: Cell, commit: str) -> Cell:
+        wheel = LocalWheel.at(self._wheel(cell, commit))
+        self.package = self.package or wheel.name
+        if wheel.name != self.package:
+            raise Unsupported(f"It builds {wheel.name}, not {self.package}.")
+
+        def unpinned(requirement: str) -> str:
+            return builds.without_version(requirement) if builds.project(requirement) == wheel.name else requirement
+
+        return dataclasses.replace(
+            cell,
+            axes={name: value for name, value in cell.axes.items() if name != wheel.name},
+            requires=tuple(map(unpinned, cell.requires)),
+            wheels=(*(each for each in cell.wheels if each.name != wheel.name), wheel),
+        )
+
+    def _wheel(self, cell: Cell, commit: str) -> Path:
+        folder = self._folder / f"{commit}-{cell.id}"
+        if not folder.exists():
+            project, partial = self.clone.check_out(commit), self._folder / "partial"
+            shutil.rmtree(partial, ignore_errors=True)
+            python = self._stock.store.assemble(self._resolver.resolve(Cell(cell.python))) / "bin/python"
+            building = ["build", "--wheel", "--no-sources", f"--python={python}", f"--out-dir={partial}", str(project)]
+            for date in dict.fromkeys((cell.as_of, None)):  # A commit may be older than the tools that it asks for.
+                dated = [f"--exclude-newer={date.isoformat()}"] if date else []
+                done = uv.run(self._stock.sources, self._stock.cache / "uv", *building, *dated)
+                if "No solution found" not in done.stderr:
+                    break
+            if done.returncode:
+                raise uv.failure("It doesn't build", done.stderr.replace(str(project), "."))
+            partial.rename(folder)
+        return next(folder.glob("*.whl"))

@@ -1,0 +1,108 @@
+"""`--from-env`: what can be copied from someone's own environment and shell."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from harness import disk, interrupt
+from harness.environments.indexes import Indexes
+from harness.environments.locked import comes_with_torch
+from harness.environments.resolve import TORCH
+from harness.errors import BadInput
+from harness.gpus.supply import Supply
+from harness.matrix import values
+from harness.matrix.model import TorchFrom, Variant
+
+_TOOLKITS = ("cudatoolkit", "pytorch-cuda", "cuda-version")
+
+
+@dataclass(frozen=True)
+class Foreign:
+    python: str
+    versions: Mapping[str, str]
+    """Of the distributions that the index has."""
+    left_out: list[str]
+    torch: Version | None
+    cuda: str | None
+    torch_from: TorchFrom
+
+    @property
+    def requires(self) -> list[str]:
+        """Only torch is pinned. The rest is kept wherever a release allows, and torch brings its own libraries."""
+        names = [name for name in self.versions if not (self.torch and comes_with_torch(name))]
+        return names + ([f"{TORCH}=={self.torch}"] if self.torch else [])
+
+    def variant(self, variants: Mapping[str, Variant]) -> str | None:
+        return next((name for name, variant in variants.items() if variant.cuda == self.cuda), None)
+
+
+def survey(typed: str, indexes: Indexes) -> Foreign:
+    facts = _ask(typed)
+    installed: dict[str, tuple[Version | None, bool]] = {}
+    for name, version, checkout in facts["distributions"]:
+        installed.setdefault(canonicalize_name(name), (values.version(version), checkout))
+
+    def published(name: str) -> bool:
+        version, checkout = installed[name]
+        if version is None or checkout:
+            return False
+        # A build such as 1.12.1+cu113 is asked for as it is, or not at all.
+        return name == TORCH or any(upload.version == version for upload in indexes.uploads(name))
+
+    with ThreadPoolExecutor(8) as pool:
+        kept = dict(zip(installed, pool.map(published, installed), strict=True))
+    torch = installed[TORCH][0] if kept.get(TORCH) else None
+    cuda, conda = facts["cuda"], facts["conda"]
+    if torch and "pytorch" in conda:  # conda's torch loads the toolkit beside it, whichever it was built for.
+        torch = values.version(conda["pytorch"][0])
+        toolkit = next((conda[name][0] for name in _TOOLKITS if name in conda), None)
+        cuda = cuda and ".".join((toolkit or cuda).split(".")[:2])
+    return Foreign(
+        python=facts["python"],
+        versions={name: str(installed[name][0]) for name in sorted(installed) if kept[name] and name != TORCH},
+        left_out=sorted(name for name in installed if not kept[name]),
+        torch=torch,
+        cuda=cuda if torch else None,
+        torch_from="conda-forge" if conda.get("pytorch", [None, False])[1] else "pytorch",
+    )
+
+
+def _ask(typed: str) -> dict[str, Any]:
+    path = Path(typed).expanduser()
+    python = shutil.which(path / "bin/python" if path.is_dir() else path)
+    way_out = "Name the environment's interpreter, as in .venv/bin/python."
+    if python is None:
+        raise BadInput(f"--from-env {typed}: there is no such Python. {way_out}")
+    try:
+        done = interrupt.run([python, "-B", disk.INCELL / "survey.py"], os.environ)
+        facts = json.loads(done.stdout.strip().rpartition("\n")[2])
+    except (OSError, ValueError):
+        facts = None
+    if not isinstance(facts, dict):
+        raise BadInput(f"--from-env {typed}: that is no working Python {values.OLDEST_PYTHON} or later. {way_out}")
+    return facts
+
+
+def devices(supply: Supply, has_cuda: bool) -> dict[str, Any] | None:
+    """The `gpus` key that names devices as this shell does."""
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if setting is None:
+        return {"count": len(supply.gpus), "by": "unset"} if has_cuda and supply.gpus else None
+    entries = [entry.strip() for entry in setting.split(",")]
+    for start, by in (("GPU-", "uuid"), ("MIG-", "mig")):
+        if entries[0].startswith(start):
+            return {"count": len(entries), "by": by}
+    if not all(entry.isdecimal() for entry in entries):
+        return {"count": 0}
+    if supply.kind == "real":  # The variable has already chosen which of them may be used.
+        return {"count": len(entries)}
+    visible = list(map(int, entries))
+    return {"count": max(visible) + 1} | ({} if visible == list(range(len(visible))) else {"visible": visible})

@@ -1,0 +1,100 @@
+"""Running a probe as any cell is run, and keeping each run so that a search can carry on."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness import __version__, disk, planning
+from harness.bisect import symptom
+from harness.bisect.subject import Subject
+from harness.bisect.symptom import Trial
+from harness.environments.locked import Environment
+from harness.environments.store import Store
+from harness.gpus.leases import Leases
+from harness.gpus.supply import Supply, share
+from harness.matrix.cells import Cell
+from harness.progress import Progress
+from harness.runtimes.protocol import Runtime
+from harness.scheduling.builder import Builder
+from harness.scheduling.execute import Executor
+from harness.scheduling.job import Attempt, Job
+from harness.scheduling.pool import Pool
+
+_MOST_FILES = 20_000
+
+
+class Trials:
+    def __init__(
+        self, subject: Subject, store: Store, runtime: Runtime, supply: Supply, folder: Path, progress: Progress
+    ) -> None:
+        self._subject, self._store, self._supply, self._progress = subject, store, supply, progress
+        self.runtime, self._folder = runtime, folder
+        self.gpus = share(subject.scenario, subject.cell.variant is not None, supply, runtime.isolates_gpus).kind
+        self._executor = Executor(runtime, Leases(supply.gpus, store.cache), store)
+        scenario = subject.scenario
+        passed = {name: os.environ.get(name) for name in scenario.pass_env}
+        machine = [runtime.name, runtime.identity, supply.why, __version__]
+        self._conditions = disk.digest([scenario.model_dump(), passed, machine, sorted(_stamps(subject))])
+
+    def key(self, environment: Environment) -> str:
+        """Runs with the same key are runs of the same thing."""
+        return disk.digest([self._conditions, [layer.id for layer in environment.layers]])
+
+    def earlier(self, environment: Environment) -> list[Trial]:
+        """What an interrupted search saw."""
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return [Trial(**each) for each in json.loads(self._path(environment).read_text(encoding="utf-8"))]
+        return []
+
+    def keep(self, environment: Environment, trials: Sequence[Trial]) -> None:
+        disk.write_json(self._path(environment), [vars(each) for each in trials if each.outcome != "error"])
+
+    def _path(self, environment: Environment) -> Path:
+        return self._folder / "trials" / f"{self.key(environment)}.json"
+
+    def run(self, cell: Cell, environment: Environment) -> Trial:
+        """One at a time: two runs of a script that knows nothing of us may want the same port or file."""
+        subject, runtime = self._subject, self.runtime
+        planned = planning.Planned(subject.suite, cell, {subject.name: subject.scenario}, environment)
+        jobs = planning.jobs(subject.source, [planned], self._supply, runtime.isolates_gpus, 1)
+        if not jobs:
+            return Trial("unsupported", f"It compiles nothing, so it has no `{subject.name}`.")
+        (self._folder / "probes").mkdir(exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="", dir=self._folder / "probes"))
+        found: list[Trial] = []
+
+        def finished(job: Job, attempts: Sequence[Attempt]) -> None:
+            if job.name == subject.name:
+                found.append(symptom.trial(job, attempts, folder, runtime.name))
+
+        self._store.forget_faults()
+        builder = Builder(self._store, runtime, self._progress, announces=False)
+        Pool(builder, self._executor, 1, self._progress).run(jobs, folder, finished)
+        return found[0]
+
+
+def _stamps(subject: Subject) -> Iterator[tuple[str, int, int]]:
+    """The size and time of the scenario's inputs, of each file that it names, and of the modules that it may import."""
+    scenario, source = subject.scenario, subject.source
+    work = source / (scenario.cwd or ".")
+    script = source / (scenario.script or "none")
+    named = [script, *(work / word for word in (*(scenario.command or ()), *scenario.args))]
+    paths = [path for each in scenario.inputs for path in _files(source / each, "")]
+    paths += [path for folder in {script.parent, work} for path in _files(folder, ".py")]
+    for path in {*filter(os.path.isfile, named), *paths}:
+        with contextlib.suppress(OSError):
+            yield str(path), path.stat().st_size, path.stat().st_mtime_ns
+
+
+def _files(top: Path, suffix: str) -> Iterator[Path]:
+    if top.is_file():
+        yield top
+    passed = 0
+    for folder, folders, names in os.walk(top):
+        yield from (Path(folder, name) for name in names if name.endswith(suffix))
+        passed += len(names) + 1
+        elsewhere = suffix and ("pyvenv.cfg" in names or "conda-meta" in folders or passed > _MOST_FILES)
+        folders[:] = [] if elsewhere else sorted(name for name in folders if not suffix or name.isidentifier())

@@ -1,0 +1,107 @@
+"""The arguments of `bisect` and `compare`."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from harness.cli import options
+from harness.cli.options import FormatName, RuntimeName
+
+
+class AnswerFormat(enum.StrEnum):
+    table = "table"
+    markdown = "markdown"
+    json = "json"
+
+
+class TorchSource(enum.StrEnum):
+    pytorch = "pytorch"
+    conda_forge = "conda-forge"
+
+
+def bisect(
+    target: Annotated[str, Argument(metavar="SCRIPT|SCENARIO", help="A script, or a scenario of the matrix file.")],
+    good: Annotated[str, Option(metavar="X", help="A release, a date or a commit that works.")],
+    bad: Annotated[str, Option(metavar="Y", help="One that fails. If it is the older, the fix is found.")],
+    args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The script's arguments.")] = None,
+    package: Annotated[str | None, Option(metavar="NAME", help="Whose releases: a package, or python.")] = None,
+    repo: Annotated[str | None, Option(metavar="PATH|URL", help="Search this git history, in a clone.")] = None,
+    pre: Annotated[bool, Option("--pre", help="Search pre-releases too.")] = False,
+    requires: Annotated[
+        list[str] | None, Option("--with", metavar="REQUIREMENT", help="In every probe. Can be repeated.")
+    ] = None,
+    python: Annotated[str | None, Option(metavar="X", help="The probes' Python.")] = None,
+    cuda: Annotated[str | None, Option(metavar="VARIANT", help="The probes' CUDA, such as cu117.")] = None,
+    torch_from: Annotated[TorchSource | None, Option(help="Where torch comes from, if not from PyPI.")] = None,
+    as_of: Annotated[
+        str | None, Option(metavar="DATE", help="Resolve as of this date.", show_default="the newer end's")
+    ] = None,
+    from_env: Annotated[
+        str | None, Option(metavar="PYTHON", help="Copy this environment's packages, CUDA build and devices.")
+    ] = None,
+    no_setuptools: Annotated[bool, Option("--no-setuptools", help="Don't add setuptools.")] = False,
+    symptom: Annotated[
+        str | None, Option(metavar="TEXT", help="What the fault prints.", show_default="how the bad end fails")
+    ] = None,
+    env: Annotated[list[str] | None, Option(metavar="K=V", help="A variable. Can be repeated.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A scenario's key, in YAML: gpus=2, timeout=60.")
+    ] = None,
+    repeat: Annotated[
+        int, Option(min=1, metavar="N", help="For a fault that may show as seldom as once in N runs.")
+    ] = 1,
+    fresh: Annotated[bool, Option("--fresh", help="Forget what an interrupted search had found.")] = False,
+    file: options.File = None,
+    suite: options.Suites = None,
+    where: options.Where = None,
+    runtime: options.Runtime = RuntimeName.auto,
+    base_image: options.BaseImage = None,
+    gpus: options.Gpus = "auto",
+    form: Annotated[AnswerFormat, Option("--format", help="What goes to standard output.")] = AnswerFormat.table,
+) -> None:
+    """Find the release, the upload or the commit that broke a script, or that fixed it."""
+    from harness import commands
+    from harness.bisect.question import Question
+
+    question = Question(
+        target=target,
+        good=good,
+        bad=bad,
+        package=package,
+        repo=repo,
+        pre=pre,
+        file=file,
+        suites=suite or (),
+        where=where or (),
+        requires=requires or (),
+        python=python,
+        cuda=cuda,
+        torch_from=torch_from.value if torch_from else None,
+        as_of=as_of,
+        from_env=from_env,
+        setuptools=not no_setuptools,
+        symptom=symptom,
+        env=env or (),
+        settings=settings or (),
+        args=args or (),
+        repeat=repeat,
+    )
+    with options.progress() as progress:
+        raise Exit(commands.bisect(question, commands.RunOptions(runtime, base_image, gpus), form, fresh, progress))
+
+
+def compare(
+    words: Annotated[list[str], Argument(metavar="OLD-RUN NEW-RUN | AXIS OLD NEW", help="What to compare.")],
+    run: Annotated[
+        Path | None, Option("--run", metavar="RUN", help="The run that has the axis.", show_default="the latest")
+    ] = None,
+    file: options.File = None,
+    form: options.Format = FormatName.table,
+) -> None:
+    """Show what regressed and what was fixed between two runs, or two values of an axis. Runs nothing."""
+    from harness import commands
+
+    with options.progress() as progress:
+        raise Exit(commands.compare(words, run, file.parent if file else Path(), form == FormatName.json, progress))

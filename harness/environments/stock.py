@@ -1,0 +1,22 @@
+"""The cache, and the indexes that fill it."""
+
+from harness import disk
+from harness.environments import sources
+from harness.environments.indexes import Indexes
+from harness.environments.lock import Lock
+from harness.environments.resolve import Resolver
+from harness.environments.store import Store
+from harness.progress import Progress
+
+
+class Stock:
+    def __init__(self, progress: Progress) -> None:
+        self.cache = disk.cache_folder()
+        self.sources = sources.configure(self.cache)
+        self.indexes = Indexes(self.sources)
+        self.store = Store(self.cache, self.sources, self.indexes, progress)
+
+    def resolver(self, lock: Lock) -> Resolver:
+        """One whose cells share what they can with the lock's."""
+        recipes = [pin.recipe for pin in lock.pins() if pin.recipe]
+        return Resolver(self.sources, self.indexes, self.store, self.cache, lock.hashes(), recipes)
