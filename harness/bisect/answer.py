@@ -55,6 +55,8 @@ class Answer:
     scenario: str
     runtime: str
     gpus: str
+    private: Sequence[str]
+    """Folders of this machine, which an answer that is to be published leaves out."""
     findings: list[Finding] = field(default_factory=list)
     """The releases and then the commits, where one search led to the other."""
     probes: list[Tried] = field(default_factory=list)

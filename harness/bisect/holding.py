@@ -15,7 +15,7 @@ from harness.matrix.model import written
 
 SETUPTOOLS = "setuptools"
 
-_LAST_WITH_PKG_RESOURCES = Version("81")  # It warns of the removal, and 82 makes it.
+_WITHOUT_PKG_RESOURCES = Version("82")
 _GRACE_DAYS = (7, 90, 365, 10 * 365)
 
 
@@ -82,7 +82,7 @@ def with_setuptools(cell: Cell, axis: str | None, resolver: Resolver, by: dateti
 
 def _with_old_setuptools(cell: Cell, resolver: Resolver) -> Cell:
     offered = _offered(resolver, cell.as_of) if cell.wants(SETUPTOOLS) else []
-    old = [version for version in offered if version < _LAST_WITH_PKG_RESOURCES]
+    old = [version for version in offered if version < _WITHOUT_PKG_RESOURCES]
     if not old or len(old) == len(offered):
         return cell
     return dataclasses.replace(cell, prefer={SETUPTOOLS: str(max(old)), **cell.prefer})

@@ -78,6 +78,11 @@ class Inquiry:
         return cell
 
     def _releases(self, span: Releases, cell: Cell, commits: Commits | None) -> None:
+        if cell.as_of and span.package != values.PYTHON:  # A date that was given means the index as it stood.
+            every, span = span.line, span.by(cell.as_of)
+            if late := [str(each) for each in every if each not in span.line]:
+                said = f"Left out, having come after both ends and after {written(cell.as_of)}"
+                self._answer.notes.append(f"{said}: {span.package} {', '.join(late)}. A later --as-of takes them in.")
         self._progress.say(f"Searching {counted(len(span.line), 'release')} of {span.package}.")
         cell = self._settled(holding.settle(self._bisection, self._resolver, cell, span.uploaded, span.points))
         points = span.points(cell)
@@ -114,12 +119,14 @@ class Inquiry:
             good, bad = (values.version(each or "") for each in (changes[name].old, changes[name].new))
             if good and bad and not avoiding:
                 low, high = sorted((good, bad))
-                own = releases.by_version([upload for project, upload in files if project == name])
+                own = releases.by_version(
+                    [each for of, each in files if of == name and each.time and each.time <= time]
+                )
                 between = [each for each in own if low < each < high and not each.is_prerelease]
                 if yanked := [str(each) for each in between if all(file.yanked for file in own[each])]:
                     said = f"No date resolves to a yanked release, so {name} {', '.join(yanked)} went untried."
                     self._answer.notes.append(f"{said} --package {name} searches those too.")
-                avoiding = _avoiding(name, good, bad, bool(between))
+                avoiding = _avoiding(name, good, bad, len(between) > len(yanked))
         self._record("dates", None, fix, found, blame, avoiding)
 
     def _commits(self, span: Revisions, cell: Cell, commits: Commits) -> None:

@@ -35,6 +35,12 @@ class Releases:
         times = [first_upload(self.uploads[end]) for end in (self.line[0], self.line[-1])]
         return max(filter(None, times)) if all(times) else None
 
+    def by(self, date: datetime.datetime) -> "Releases":
+        """Without those that came after both the date and the ends."""
+        last = max(date, self.uploaded or date)
+        late = {each for each in self.line[1:-1] if (first_upload(self.uploads[each]) or last) > last}
+        return dataclasses.replace(self, line=[each for each in self.line if each not in late])
+
     def points(self, cell: Cell) -> list[Point]:
         def make(version: str) -> Cell:
             made = dataclasses.replace(cell, axes={**cell.axes, self.package: version})

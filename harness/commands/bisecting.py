@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -56,7 +57,8 @@ def bisect(question: Question, options: RunOptions, form: str, fresh: bool, prog
         trials = Trials(subject, stock.store, runtime, supply, folder, progress)
         if subject.scenario.gpus or trials.gpus != "none":
             progress.say(f"GPUs: {supply.why}")
-        answer = Answer(subject.name, runtime.name, trials.gpus, notes=list(subject.notes))
+        private = [str(stock.cache), str(subject.source), os.path.expanduser("~")]
+        answer = Answer(subject.name, runtime.name, trials.gpus, private, notes=list(subject.notes))
         bisection = Bisection(subject, resolver, trials, question.repeat, question.symptom is not None, progress)
         inquiry = Inquiry(subject, bisection, resolver, answer, progress)
         try:

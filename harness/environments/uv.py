@@ -41,6 +41,8 @@ def complaint(stderr: str) -> str:
 def failure(doing: str, stderr: str) -> Fault:
     """Uninstallable only if nothing points at the network or the machine."""
     reason = complaint(stderr)
+    if "The build backend returned an error" in reason:  # All that the build printed follows, and ends in the cause.
+        reason = f"{reason.partition(' cause:')[0]}: {complaint(stderr.split('hint:')[0].strip().splitlines()[-1])}"
     reason = reason if len(reason) < 600 else f"{reason[:200]} ... {reason[-400:]}"
     lasting = _OF_THE_RELEASE.search(stderr) and not _OF_THE_MACHINE.search(stderr)
     return (Uninstallable if lasting else Fault)(f"{doing}: {reason}")

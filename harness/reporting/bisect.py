@@ -13,6 +13,7 @@ FORMAT = 1
 
 _MOST_UNTESTED = 12
 _LONGEST_SCRIPT = 200  # Lines.
+# An absolute path's folders, or those up to site-packages.
 _PATH = re.compile(r"(?<![\w.<>:/-])/(?:[^\s/'\"`()]+/)*?(?:site-packages/|(?=[^\s/'\"`()]+(?:[\s'\"`()]|$)))")
 
 
@@ -64,11 +65,19 @@ def table(answer: Answer) -> str:
 
 
 def markdown(answer: Answer) -> str:
+    def public(text: str) -> str:
+        for folder in answer.private:
+            text = text.replace(f"{folder}/", "/") if len(folder) > 1 else text
+        return _PATH.sub("", text)
+
+    def prose(text: str) -> str:
+        return _text(public(text))
+
     first = answer.findings[0]
-    parts = [f"### {_text(_headline(first))}", _fenced(_public(first.bad.reason), "text")]
+    parts = [f"### {_text(_headline(first))}", _fenced(public(first.bad.reason), "text")]
     for finding in answer.findings:
         parts.append(f"**{_text(_headline(finding))}**" if finding is not first else "")
-        parts.append("\n".join(f"- {_text(line)}" for line in _untested(finding)))
+        parts.append("\n".join(f"- {prose(line)}" for line in _untested(finding)))
         parts += [_table(["package", "good", "bad"], _changes(finding)), _text(_blame(finding))]
     if first.requirement and "file://" not in first.requirement:
         parts.append(f"`{first.requirement}` avoids it.")
@@ -81,7 +90,7 @@ def markdown(answer: Answer) -> str:
         parts += [f"{_text(answer.script)}:", _fenced(answer.source, "python")]
     parts += ["#### How it was found", f"By `cumatrix bisect`: {', '.join(_conditions(answer))}."]
     parts.append(_table(["probe", "outcome", "counts as"], [_row(each) for each in answer.probes]))
-    parts.append("\n".join(f"- {_text(note)}" for note in _notes(answer)))
+    parts.append("\n".join(f"- {prose(note)}" for note in _notes(answer)))
     return "\n\n".join(filter(None, parts))
 
 
@@ -176,13 +185,8 @@ def _notes(answer: Answer) -> list[str]:
     return notes
 
 
-def _public(text: str) -> str:
-    """Without this machine's folders."""
-    return _PATH.sub("", text)
-
-
 def _text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~@])", r"\\\1", _public(" ".join(text.split())))
+    return re.sub(r"([\\`*_\[\]<>|&~@])", r"\\\1", " ".join(text.split()))
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -15,8 +15,17 @@ class Done:
     err: str
 
     @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
     def results(self):
-        return json.loads(self.out)["results"]
+        return self.json["results"]
+
+    @property
+    def pair(self):
+        """A search's good end, what it left untested, and its bad end."""
+        return [self.json["good"], *self.json["untested"], self.json["bad"]]
 
     def by(self, key, field="outcome"):
         """One field of each result, by scenario or by an axis."""
@@ -53,6 +62,9 @@ class Project:
 
     def run(self, *arguments):
         return self.cumatrix("run", *self.runtime, "--format", "json", *arguments)
+
+    def bisect(self, *arguments):
+        return self.cumatrix("bisect", *self.runtime, "--format", "json", *arguments)
 
     @property
     def lock(self):
