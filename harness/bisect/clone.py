@@ -26,7 +26,9 @@ class Clone:
         if not shutil.which("git"):
             raise Fault("--repo needs git, which isn't on PATH. Install it.")
         origin, _, self._part = typed.partition("#subdirectory=")
-        self._folder, self._own = folder, None
+        self._folder, self._own, self._had_submodules = folder, None, False
+        self.lacks: str | None = None
+        """What the checkouts go without, and why."""
         self.name = re.sub(r"(?<=://)(?!git@)[^/@]*@", "", origin)
         if (path := Path(origin).expanduser()).exists():
             if (done := _git(path, "rev-parse", "--show-prefix")).returncode:
@@ -104,14 +106,25 @@ class Clone:
         """Returns the project's folder, with nothing left of an earlier build."""
         self._lines("checkout", "--quiet", "--force", "--detach", commit)
         self._lines("clean", "-xffdq")
-        if (self._folder / ".gitmodules").exists():
-            self._lines("submodule", "--quiet", "sync", "--recursive")
-            self._lines("submodule", "--quiet", "update", "--init", "--recursive", "--force")
-            self._lines("submodule", "--quiet", "foreach", "--recursive", "git clean -xffdq")
+        if (self._folder / ".gitmodules").exists() and not self.lacks:
+            self._submodules()
         project = self._folder / self._part
         if not any((project / name).exists() for name in ("pyproject.toml", "setup.py")):
             raise Unsupported(f"It has no pyproject.toml or setup.py in {self._part or 'its top folder'}.")
         return project
+
+    def _submodules(self) -> None:
+        """Many hold only documents. So if they can't be had from the start, all commits go without them alike."""
+        try:
+            self._lines("submodule", "--quiet", "sync", "--recursive")
+            self._lines("submodule", "--quiet", "update", "--init", "--recursive", "--force")
+            self._lines("submodule", "--quiet", "foreach", "--recursive", "git clean -xffdq")
+            self._had_submodules = True
+        except Fault as error:
+            if self._had_submodules:
+                raise
+            self._lines("submodule", "--quiet", "deinit", "--all", "--force")
+            self.lacks = f"The commits were built without their submodules. {error}"
 
     def _lines(self, *arguments: str) -> list[str]:
         if (done := _git(self._folder, *arguments)).returncode:

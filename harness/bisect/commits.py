@@ -65,7 +65,7 @@ class Commits:
         wheel = LocalWheel.at(self._wheel(cell, commit))
         self.package = self.package or wheel.name
         if wheel.name != self.package:
-            raise Unsupported(f"It builds {wheel.name}, not {self.package}.")
+            raise Unsupported(f"It builds {wheel.name}, not {self.package}. A variable of your shell may choose which.")
 
         def unpinned(requirement: str) -> str:
             return builds.without_version(requirement) if builds.project(requirement) == wheel.name else requirement

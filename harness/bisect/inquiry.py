@@ -55,6 +55,8 @@ class Inquiry:
             self._stop(said, Fault.exit_status if unknown else wrong.exit_status)
         except (NoBoundary, Fault) as error:
             self._stop(str(error), error.exit_status)
+        if commits and commits.clone.lacks:
+            answer.notes.append(commits.clone.lacks)
         if answer.findings and any(each.outcome == "error" for each in answer.findings[-1].untested):
             answer.status = Fault.exit_status
             answer.notes.append("An error left the range wider than it need be. The same command tries those again.")

@@ -139,3 +139,12 @@ def test_an_unknown_commit_or_repository_gets_one_line(repo, ask):
     ):
         done = ask(good, "HEAD", "--repo", str(place), package=None)
         assert (done.status, bool(re.search(said, done.err.splitlines()[-1]))) == (2, True)
+
+
+def test_a_submodule_that_is_gone_is_done_without_and_the_answer_says_so(repo, ask):
+    (repo.folder / ".gitmodules").write_text(f'[submodule "docs"]\npath = docs\nurl = {repo.folder}/gone\n')
+    (repo.folder / "docs").mkdir()
+    repo.git("update-index", "--add", "--cacheinfo", f"160000,{repo.first},docs")
+    culprit = repo.commit("break it", BROKEN)
+    done = ask(repo.first, "main", "--repo", str(repo.folder))
+    assert (done.pair, "without their submodules" in done.json["notes"][-1]) == ([repo.first, culprit], True)
