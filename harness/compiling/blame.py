@@ -62,6 +62,12 @@ def failed_check(compiled: str, checked: str) -> Fault | Rejected | None:
     return None if _NO_DRIVER.search(checked) else _objection(_lines(compiled))
 
 
+def failed_in_cell(checked: str) -> Fault | None:
+    """The system under a cell may be older, or shorter of room, than the one that compiled for it."""
+    fault = _of_the_machine(_lines(checked))
+    return fault and Fault(f"Its source build can't be checked: {fault}")
+
+
 def in_words(error: Fault | OSError) -> str:
     return str(_of_the_machine([str(error)]) or error) if isinstance(error, OSError) else str(error)
 

@@ -8,6 +8,7 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.compiling import blame
 from harness.environments.locked import Environment
 from harness.environments.store import Store
 from harness.errors import Fault, Interrupted, Unsupported
@@ -95,6 +96,9 @@ class Executor:
             raise Fault(f"Exit status {ending.code} means that a process got a {name}, which cumatrix didn't send.")
 
         said = output.read(scratch.log, scenario.symptom)
+        checked = ending.code and job.name == BUILD and environment.built
+        if checked and (fault := blame.failed_in_cell(said.exception or said.last_line)):
+            raise fault
         marks = simulation.marks(scratch) if job.gpus.kind == "simulated" else []
         attempt = Attempt(
             number,

@@ -147,4 +147,4 @@ def test_a_submodule_that_is_gone_is_done_without_and_the_answer_says_so(repo, a
     repo.git("update-index", "--add", "--cacheinfo", f"160000,{repo.first},docs")
     culprit = repo.commit("break it", BROKEN)
     done = ask(repo.first, "main", "--repo", str(repo.folder))
-    assert (done.pair, "without their submodules" in done.json["notes"][-1]) == ([repo.first, culprit], True)
+    assert (done.pair, "without their submodules" in done.json["notes"][1]) == ([repo.first, culprit], True)
