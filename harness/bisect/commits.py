@@ -6,10 +6,12 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness import disk
 from harness.bisect.bisection import Bisection, Narrowed, Point
 from harness.bisect.clone import Clone
 from harness.environments import uv
 from harness.environments.resolve import Resolver
+from harness.environments.sources import without_addresses
 from harness.environments.stock import Stock
 from harness.errors import Unsupported
 from harness.matrix import builds
@@ -90,6 +92,7 @@ class Commits:
                 if "No solution found" not in done.stderr:
                     break
             if done.returncode:
-                raise uv.failure("It doesn't build", done.stderr.replace(str(project), "."))
+                disk.write_text(log := self._folder / f"{commit}.log", without_addresses(done.stderr))
+                raise uv.failure(f"It doesn't build (log: {log})", done.stderr.replace(str(project), "."))
             partial.rename(folder)
         return next(folder.glob("*.whl"))

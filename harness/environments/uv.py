@@ -33,16 +33,25 @@ def run(sources: Sources, cache: Path, *arguments: str | Path) -> subprocess.Com
 
 def complaint(stderr: str) -> str:
     """uv's error on one line, without the warnings before it and the hints after it."""
-    start = re.search(r"^\s*(error:|\u00d7)", stderr, re.MULTILINE)
-    text = stderr[start.end() if start else 0 :].split("hint:")[0]
+    text = stderr[_start(stderr)[1] :].split("hint:")[0]
     return without_addresses(" ".join(re.sub("[\u2500-\u25ff]", " ", text).split()))
+
+
+def _start(stderr: str) -> tuple[int, int]:
+    """Where the word that opens uv's error stands. A build's own errors may come first."""
+    opening = r"^\s*(?:error:|\u00d7)"
+    found = (re.search(opening + after, stderr, re.MULTILINE) for after in ("(?= Failed to build)", ""))
+    return next((each.span() for each in found if each), (0, 0))
 
 
 def failure(doing: str, stderr: str) -> Fault:
     """Uninstallable only if nothing points at the network or the machine."""
     reason = complaint(stderr)
-    if "The build backend returned an error" in reason:  # All that the build printed follows, and ends in the cause.
-        reason = f"{reason.partition(' cause:')[0]}: {complaint(stderr.split('hint:')[0].strip().splitlines()[-1])}"
+    if "The build backend returned an error" in reason:
+        # What the build printed ends in the cause. `uv build` has it before its own words, and the others after.
+        printed = stderr.split("hint:")[0] if re.search(r"\[std(out|err)\]", stderr) else stderr[: _start(stderr)[0]]
+        last = printed.strip().rpartition("\n")[2].strip()
+        reason = f"{reason.partition(' cause:')[0]}: {without_addresses(last)}"
     reason = reason if len(reason) < 600 else f"{reason[:200]} ... {reason[-400:]}"
     lasting = _OF_THE_RELEASE.search(stderr) and not _OF_THE_MACHINE.search(stderr)
     return (Uninstallable if lasting else Fault)(f"{doing}: {reason}")

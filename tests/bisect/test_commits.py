@@ -91,6 +91,7 @@ def test_commits_that_do_not_build_are_a_range(repo, ask):
     repo.commit("last")
     done = ask(repo.first, "main", "--repo", repo.folder.as_uri())
     assert (done.status, done.pair) == (0, [repo.first, *hidden, after])
+    assert next(each for each in done.json["probes"] if each["at"] in hidden)["reason"].endswith("commit doesn't build")
 
 
 def test_releases_lead_on_to_the_commit_from_a_tag_that_is_no_ancestor(repo, ask, publish):

@@ -97,14 +97,16 @@ def test_the_check_is_judged_in_each_cell_with_its_own_packages_and_no_driver(pr
     publish_torch(index, "1.13.1")
     for version in ("1.0.0", "2.0.0"):
         index.publish("library", version)
+    old_system = {"library/__init__.py": "raise ImportError('libstdc++.so.6: version `GLIBCXX_3.4.32` not found')"}
+    index.publish("library", "0.1.0", files=old_system)
     init = "import ctypes, library\nctypes.CDLL('libcuda.so.1')\nassert library.VERSION == '1.0.0'"
     publish_ext(index, init=init, metadata="Requires-Dist: library\n")
     publish_ext(index, "2.0.0", metadata="Requires-Python: >=3.9\n")  # So the cells go back to the older source.
-    project.matrix(f"requires: [ext]\nmatrix: {{library: [1.0.0, 2.0.0]}}\n{BUILD}", s="")
+    project.matrix(f"requires: [ext]\nmatrix: {{library: [1.0.0, 2.0.0, 0.1.0]}}\n{BUILD}", s="")
 
     done = project.run()
 
-    assert [result["outcome"] for result in done.results] == ["pass", "pass", "fail", "unsupported"]
+    assert [result["outcome"] for result in done.results] == ["pass", "pass", "fail", "unsupported", "error", "error"]
     assert done.err.count("Compiling") == 1
 
 
