@@ -68,9 +68,8 @@ class Answer:
     notes: list[str] = field(default_factory=list)
     matrix: str | None = None
     """A matrix.yaml that shows the first pair, with paths that start at the script's or the matrix's folder."""
-    script: str | None = None
-    source: str | None = None
-    """The script's text."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """What that matrix needs beside it, with the text of those that are Python."""
     reproduce: str | None = None
     problem: str | None = None
     status: int = 0

@@ -1,6 +1,5 @@
 """Driving the search along a line of points: resolve, run, judge, and ask it again."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ from harness.bisect.search import Boundary, Stuck, Verdict, search
 from harness.bisect.subject import Subject
 from harness.bisect.symptom import Symptom, Trial
 from harness.bisect.trials import Trials
-from harness.environments.locked import PYPI, Environment
+from harness.environments.locked import Environment
 from harness.environments.resolve import Resolver
 from harness.errors import Fault, NoBoundary, Uninstallable, Unsupported
 from harness.matrix.cells import Cell
@@ -64,9 +63,8 @@ class Bisection:
         self._repeat, self._insist = repeat, insist
         self._probes: dict[Point, Probe] = {}
         self._shared: dict[str, list[Trial]] = {}
-        self._held: dict[str, str] | None = None
         self._ends: tuple[Sequence[Trial], Sequence[Trial]] | None = None
-        self._errors = 0
+        self._errors, self._drifted = 0, False
         self.tried: list[Probe] = []
 
     @property
@@ -79,9 +77,9 @@ class Bisection:
         judged = [(self.symptom.verdict(trial), trial) for trial in probe.trials]
         return min(judged, key=lambda each: (Verdict.BAD, Verdict.UNTESTABLE, Verdict.GOOD).index(each[0]))
 
-    def hold_still(self) -> None:
-        """Start afresh. From here on, each wheel keeps the version that it first had, wherever a probe allows it."""
-        self._probes, self._held, self.tried = {}, {}, []
+    def forget(self) -> None:
+        """Before the same points are located at another date."""
+        self._probes.clear()
 
     def locate(self, point: Point) -> Probe:
         """Resolve a point. If that can't be done, its one trial says why."""
@@ -107,14 +105,14 @@ class Bisection:
         bad, good = self.locate(points[-1]), self.locate(points[0])
         if good.trials is bad.trials:
             raise WrongEnds(good, bad)
-        self._ends = self._ends or (good.trials, bad.trials)
+        self._ends, self._drifted = self._ends or (good.trials, bad.trials), self._drifted or drifting
         while True:
             groups = self._stretches(points) if drifting else [[point] for point in points]
             probes = {n: self._probes[group[0]] for n, group in enumerate(groups) if group[0] in self._probes}
             symptom = self.symptom
             seen = {n: [symptom.verdict(trial) for trial in probe.trials] for n, probe in probes.items()}
             for probe in (bad, good, *probes.values()):
-                self._list(probe, drifting)
+                self._list(probe)
             match search(len(groups), seen, self._repeat, confirm, [groups.index([point]) for point in first]):
                 case Boundary(low, high, confidence):
                     if confidence:
@@ -135,11 +133,7 @@ class Bisection:
 
     def _resolve(self, point: Point) -> Probe:
         cell = self._subject.with_builds(point.make())
-        if self._held is not None:
-            cell = dataclasses.replace(cell, prefer={**cell.prefer, **self._held})
         environment = point.environment or self._resolver.resolve(cell)
-        if self._held is not None:
-            self._held = {pin.name: pin.version for pin in environment.pins if pin.source == PYPI} | self._held
         key = self._trials.key(environment)
         if key not in self._shared:
             self._shared[key] = self._trials.earlier(environment)
@@ -174,8 +168,9 @@ class Bisection:
         if self._errors >= _ERRORS_IN_A_ROW:
             raise Fault(f"{self._errors} probes in a row ended in an error. {trial.reason}")
 
-    def _list(self, probe: Probe, drifting: bool) -> None:
-        if probe.trials and not any(each is probe or (drifting and each.trials is probe.trials) for each in self.tried):
+    def _list(self, probe: Probe) -> None:
+        merged = self._drifted  # Then all the times of a stretch are one probe.
+        if probe.trials and not any(each is probe or (merged and each.trials is probe.trials) for each in self.tried):
             self.tried.append(probe)
             if probe.environment is None:
                 self._tell(probe)

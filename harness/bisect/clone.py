@@ -43,6 +43,13 @@ class Clone:
         cloning = ["clone", "--quiet", "--no-checkout", "--", origin.removeprefix("git+"), str(folder)]
         if (done := _git(folder.parent, *cloning)).returncode:
             raise Fault(f"Can't clone {self.name}: {_complaint(done)}. Check the address, and that git can read it.")
+        # A partial clone lacks old files, which git fetches from where it was promised them.
+        promised = _git(path, "config", "--get-regexp", r"^remote\..*\.promisor$").stdout if self._own else ""
+        for number, remote in enumerate(re.findall(r"^remote\.(.*)\.promisor true", promised, re.MULTILINE)):
+            self._lines(
+                "config", f"remote.promised{number}.url", _git(path, "remote", "get-url", remote).stdout.strip()
+            )
+            self._lines("config", f"remote.promised{number}.promisor", "true")
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

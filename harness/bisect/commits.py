@@ -13,7 +13,7 @@ from harness.environments import uv
 from harness.environments.resolve import Resolver
 from harness.environments.sources import without_addresses
 from harness.environments.stock import Stock
-from harness.errors import Unsupported
+from harness.errors import Uninstallable, Unsupported
 from harness.matrix import builds
 from harness.matrix.cells import Cell
 from harness.matrix.requires import LocalWheel
@@ -80,19 +80,26 @@ class Commits:
         )
 
     def _wheel(self, cell: Cell, commit: str) -> Path:
-        folder = self._folder / f"{commit}-{cell.id}"
-        if not folder.exists():
-            project, partial = self.clone.check_out(commit), self._folder / "partial"
+        folder, partial = self._folder / f"{commit}-{cell.id}", self._folder / "partial"
+        if folder.exists():
+            return next(folder.glob("*.whl"))
+        python = self._stock.store.assemble(self._resolver.resolve(Cell(cell.python))) / "bin/python"
+        log, said = self._folder / f"{commit}.log", ""
+        # Later tools may refuse an old commit, and a commit may ask for tools that came later still.
+        for date in (cell.as_of, self.clone.time(commit), None):
+            if said and date is None and "No solution found" not in said:
+                break
+            project = self.clone.check_out(commit)
             shutil.rmtree(partial, ignore_errors=True)
-            python = self._stock.store.assemble(self._resolver.resolve(Cell(cell.python))) / "bin/python"
             building = ["build", "--wheel", "--no-sources", f"--python={python}", f"--out-dir={partial}", str(project)]
-            for date in dict.fromkeys((cell.as_of, None)):  # A commit may be older than the tools that it asks for.
-                dated = [f"--exclude-newer={date.isoformat()}"] if date else []
-                done = uv.run(self._stock.sources, self._stock.cache / "uv", *building, *dated)
-                if "No solution found" not in done.stderr:
-                    break
-            if done.returncode:
-                disk.write_text(log := self._folder / f"{commit}.log", without_addresses(done.stderr))
-                raise uv.failure(f"It doesn't build (log: {log})", done.stderr.replace(str(project), "."))
-            partial.rename(folder)
-        return next(folder.glob("*.whl"))
+            dated = [f"--exclude-newer={date.isoformat()}"] if date else []
+            done = uv.run(self._stock.sources, self._stock.cache / "uv", *building, *dated)
+            if done.returncode == 0:
+                return next(partial.rename(folder).glob("*.whl"))
+            failure = uv.failure(f"It doesn't build (log: {log})", done.stderr.replace(str(project), "."))
+            if not said or not isinstance(failure, Uninstallable):
+                first, said = failure, done.stderr
+                disk.write_text(log, without_addresses(said))
+            if not isinstance(failure, Uninstallable):
+                break
+        raise first

@@ -17,6 +17,8 @@ class Blame:
     packages: Sequence[str]
     how: Literal["alone", "tested", "either", "inseparable"]
     """Nothing else moved; it was told from the rest; each of them is enough; or no mix of them could be tested."""
+    lacking: str | None = None
+    """The package that the bad side fails for want of, because the one to blame doesn't bring it in."""
 
 
 def differences(good: Probe, bad: Probe) -> list[changes.Change]:
@@ -26,8 +28,15 @@ def differences(good: Probe, bad: Probe) -> list[changes.Change]:
 
 def find(bisection: Bisection, good: Probe, bad: Probe, suspect: str | None) -> Blame:
     """`suspect` is what was searched, or what was uploaded."""
-    if suspect == values.PYTHON:
-        return _python_or_wheels(bisection, good, bad)
+    found = (
+        _python_or_wheels(bisection, good, bad) if suspect == values.PYTHON else _among(bisection, good, bad, suspect)
+    )
+    if suspect and found.how == "tested" and found.packages[0] not in _pins(bad):
+        return Blame([suspect], "tested", lacking=found.packages[0])
+    return found
+
+
+def _among(bisection: Bisection, good: Probe, bad: Probe, suspect: str | None) -> Blame:
     steps = _steps(good, bad, suspect)
     if len(steps) == 1:
         return Blame(list(steps), "alone")
@@ -70,7 +79,7 @@ def _python_or_wheels(bisection: Bisection, good: Probe, bad: Probe) -> Blame:
         return Blame([values.PYTHON, *moved], "inseparable")
     if found.good is good:
         return Blame([values.PYTHON], "tested")
-    among = find(bisection, found.good, bad, None)
+    among = _among(bisection, found.good, bad, None)
     return dataclasses.replace(among, how="tested") if among.how == "alone" else among
 
 

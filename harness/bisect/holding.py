@@ -2,7 +2,7 @@
 
 import dataclasses
 import datetime
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from packaging.version import Version
 
@@ -25,27 +25,31 @@ def settle(
     cell: Cell,
     newer_end: datetime.datetime | None,
     line: Callable[[Cell], Sequence[Point]],
+    locked: Iterable[tuple[str, str]],
 ) -> tuple[Cell, str]:
-    """The cell with the first date at which both ends resolve, and a sentence on that date."""
+    """The cell with the first date at which both ends resolve, and a sentence on that date.
+
+    One date is all that holds the other packages. To keep one end's versions would carry its faults to the others.
+    """
     pinned = {each.name: c.version for each in cell.requirements() for c in each.specifier if c.operator == "=="}
     cell = releases.exempting(cell, *map(values.axis_name, pinned))
-    choices = list(_dates(resolver, cell, newer_end, {**cell.prefer, **pinned}))
+    choices = list(_dates(resolver, cell, newer_end, {*locked, *cell.prefer.items(), *pinned.items()}))
 
     def dated(as_of: datetime.datetime | None) -> Cell:
         return _with_old_setuptools(dataclasses.replace(cell, as_of=as_of), resolver)
 
     for as_of, why in choices:
-        bisection.hold_still()
+        bisection.forget()
         points = line(dated(as_of))
         ends = [bisection.locate(point) for point in (points[-1], points[0])]
         if len(choices) == 1 or not any(end.trials and end.trials[0].reason.startswith("No solution") for end in ends):
             return dated(as_of), why
-    bisection.hold_still()  # No date helps, so the first one's reason is the one to give.
+    bisection.forget()  # No date helps, so the first one's reason is the one to give.
     return dated(choices[0][0]), choices[0][1]
 
 
 def _dates(
-    resolver: Resolver, cell: Cell, newer_end: datetime.datetime | None, held: dict[str, str]
+    resolver: Resolver, cell: Cell, newer_end: datetime.datetime | None, held: Iterable[tuple[str, str]]
 ) -> Iterator[tuple[datetime.datetime | None, str]]:
     if cell.as_of:
         yield cell.as_of, ""
@@ -55,11 +59,11 @@ def _dates(
         yield None, f"The package index gives no upload times, so the other packages are today's. {way_out}"
         return
     times = {"the newer end": newer_end}
-    for name, version in held.items():
+    for name, version in sorted(held):
         wanted = values.version(version.partition("+")[0])
         files = [upload for upload in resolver.uploads(values.axis_name(name)) if upload.version == wanted]
         if uploaded := releases.first_upload(files):
-            times[f"{name} {version}, which is held and came after the newer end"] = uploaded
+            times[f"{name} {version}, which is pinned and came after the newer end"] = uploaded
     days = {what: time.astimezone(datetime.UTC).date() for what, time in times.items()}
     latest = max(days, key=days.__getitem__)
     day = datetime.datetime.combine(days[latest], datetime.time(23, 59, 59, 999_000), datetime.UTC)

@@ -1,14 +1,15 @@
 """A whole search: the place, then the cause, then the commit if there is a repository."""
 
 import dataclasses
+import datetime
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from packaging.version import Version
 
 from harness.bisect import culprit, dates, holding, releases, wrong_ends
 from harness.bisect.answer import Answer, Finding, Kind, Tried
-from harness.bisect.bisection import Bisection, Narrowed, Probe, WrongEnds
+from harness.bisect.bisection import Bisection, Narrowed, Point, Probe, WrongEnds
 from harness.bisect.commits import Commits
 from harness.bisect.culprit import Blame
 from harness.bisect.ends import Dates, Revisions, Span
@@ -45,9 +46,7 @@ class Inquiry:
             elif commits:
                 newer = max(map(commits.clone.time, (span.good, span.bad)))
                 ends = functools.partial(commits.points, commits=[span.good, span.bad])
-                self._commits(
-                    span, self._settled(holding.settle(bisection, self._resolver, cell, newer, ends)), commits
-                )
+                self._commits(span, self._settled(cell, newer, ends), commits)
         except WrongEnds as wrong:
             supplied = cell.requires != self._subject.cell.requires
             said = wrong_ends.explain(bisection, self._subject, wrong.good, wrong.bad, span, supplied)
@@ -73,8 +72,8 @@ class Inquiry:
         else:
             self._answer.problem, self._answer.status = why, status
 
-    def _settled(self, settled: tuple[Cell, str]) -> Cell:
-        cell, why = settled
+    def _settled(self, cell: Cell, newer: datetime.datetime | None, line: Callable[[Cell], Sequence[Point]]) -> Cell:
+        cell, why = holding.settle(self._bisection, self._resolver, cell, newer, line, self._subject.locked)
         self._answer.as_of = written(cell.as_of) if cell.as_of else None
         self._answer.notes += [why] if why else []
         return cell
@@ -86,12 +85,14 @@ class Inquiry:
                 said = f"Left out, having come after both ends and after {written(cell.as_of)}"
                 self._answer.notes.append(f"{said}: {span.package} {', '.join(late)}. A later --as-of takes them in.")
         self._progress.say(f"Searching {counted(len(span.line), 'release')} of {span.package}.")
-        cell = self._settled(holding.settle(self._bisection, self._resolver, cell, span.uploaded, span.points))
+        cell = self._settled(cell, span.uploaded, span.points)
         points = span.points(cell)
         self._note_what_could_not_be_held(self._bisection.locate(points[-1]), span.package)
         found = self._bisection.narrow(points)
         good, bad = (Version(probe.point.at) for probe in (found.good, found.bad))
         avoiding = _avoiding(span.package, good, bad, bool(found.untested))
+        if found.good.point.note:  # Only an exact pin gets a yanked release.
+            avoiding = f"{span.package}=={good}"
         self._record("releases", span.package, span.fix, found, self._blame(found, span.package), avoiding)
         if commits:
             tagged = [commits.clone.release(span.package, version) for version in (good, bad)]
@@ -114,6 +115,8 @@ class Inquiry:
         time = dates.moment((found.good if fix else found.bad).point.at)
         files = dates.uploads(self._resolver, [found.good.environment, found.bad.environment])
         uploaded = next((name for name, upload in files if upload.time == time and name in changes), None)
+        tried = self._bisection.tried  # A stretch was run at any of its times. Show the one that the answer has.
+        tried[2:] = [next((end for end in (found.good, found.bad) if end.trials is p.trials), p) for p in tried[2:]]
         blame = self._blame(found, uploaded)
 
         avoiding = None

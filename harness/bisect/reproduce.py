@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from harness.bisect import beside
 from harness.bisect.bisection import Probe
 from harness.bisect.subject import Subject
 from harness.environments.locked import PYPI, Environment
@@ -106,14 +107,26 @@ def _plain(keys: Any) -> dict[str, Any]:
     return dict(keys.model_dump(mode="json", by_alias=True, exclude_defaults=True))
 
 
-def shared_path(subject: Subject, word: str) -> str:
+def files(subject: Subject, hidden: Collection[str]) -> dict[str, str]:
+    """`hidden` are the modules beside the script that the probes ran without."""
+    scenario = subject.scenario
+    words = [scenario.script or "", *(scenario.command or ()), *scenario.args]
+    found = {_shared_path(word): subject.source / word for word in words if os.path.isfile(subject.source / word)}
+    for name, script in list(found.items()):
+        local = beside.imported(script) if script.suffix == ".py" else []
+        found |= {str(Path(name).with_name(path.name)): path for path in local if path.name not in hidden}
+    code = {name: path.read_text("utf-8", "replace") for name, path in found.items() if path.suffix == ".py"}
+    return dict.fromkeys([*found, *map(_shared_path, scenario.inputs)], "") | code
+
+
+def _shared_path(word: str) -> str:
     """A file from outside the folder is to be saved beside the matrix."""
     return Path(word).name if Path(word).is_absolute() or os.path.normpath(word).startswith("..") else word
 
 
 def _scenario(subject: Subject, public: bool) -> Mapping[str, Any]:
     def placed(word: str) -> str:
-        return shared_path(subject, word) if public else os.path.normpath(subject.source / word)
+        return _shared_path(word) if public else os.path.normpath(subject.source / word)
 
     def named(word: str) -> bool:
         path = subject.source / word
@@ -128,7 +141,8 @@ def _scenario(subject: Subject, public: bool) -> Mapping[str, Any]:
     keys |= {key: placed(keys[key]) for key in ("script", "cwd") if key in keys}
     # The copy that stays here lies elsewhere than the script, so a container has to be told of that folder.
     keys["inputs"] = list(map(placed, [*keys.get("inputs", ()), *([] if public else [".", *words])]))
-    if secret := [name for name in keys.get("env", ()) if public and _SECRET.search(name)]:
+    variables = subject.scenario.env.items() if public else ()
+    if secret := [name for name, value in variables if _SECRET.search(name) or re.search(r"://\S*@", value)]:
         keys["env"] = {name: value for name, value in keys["env"].items() if name not in secret}
         keys["pass-env"] = [*keys.get("pass-env", ()), *secret]
     return {key: value for key, value in keys.items() if value not in ([], {})}

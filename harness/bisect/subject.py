@@ -44,6 +44,8 @@ class Subject:
     """It lacks the axis that is searched."""
     lock: locks.Lock = dataclasses.field(default_factory=locks.Lock)
     """The matrix file's, which is only read."""
+    locked: frozenset[tuple[str, str]] = frozenset()
+    """The wheels that the lock has for the two ends. With no date, they say when the table's cells were resolved."""
     notes: tuple[str, ...] = ()
 
     def with_builds(self, cell: Cell) -> Cell:
@@ -140,7 +142,7 @@ def _of_scenario(
 
     settled = {axis, *_named(flags), question.cuda and values.CUDA, question.python and values.PYTHON}
     choices: dict[tuple[str, ...], Planned] = {}
-    for each in sorted(planned, key=lambda each: each.cell.axes.get(axis or "") != question.bad):
+    for each in planned:
         held = (f"--where {key}={value}" for key, value in each.cell.axes.items() if key not in settled)
         choices.setdefault((f"--suite {each.suite.name}", *held), each)
     if len(choices) > 1:
@@ -152,11 +154,11 @@ def _of_scenario(
             f"Choose one: {'; '.join(listed[:_MOST_LISTED])}{more}"
         )
     (chosen,) = choices.values()
-    cell = chosen.cell
-    if isinstance(chosen.locked, Environment) and not (cell.as_of or question.as_of):
-        # With no date, only the lock says what the table's cell held.
-        cell = dataclasses.replace(cell, prefer={p.name: p.version for p in chosen.locked.pins if p.source == PYPI})
-    return Subject(name, chosen.scenarios[name], matrix.folder, chosen.suite, cell, locks.read(matrix.lock_path))
+    ends = [each.locked for each in planned if each.cell.axes.get(axis or "") in (question.good, question.bad, None)]
+    pins = (pin for end in ends if isinstance(end, Environment) for pin in end.pins if pin.source == PYPI)
+    locked = frozenset((pin.name, pin.version) for pin in pins if pin.name != axis)
+    lock = locks.read(matrix.lock_path)
+    return Subject(name, chosen.scenarios[name], matrix.folder, chosen.suite, chosen.cell, lock, locked)
 
 
 def _named(requires: Requires) -> set[str]:
@@ -222,7 +224,7 @@ def _like_environment(
         keys["gpus"] = gpus
         if order := os.environ.get("CUDA_DEVICE_ORDER"):
             keys["env"] = subject.scenario.env | {"CUDA_DEVICE_ORDER": order}
-    return dataclasses.replace(subject, cell=cell, notes=tuple(notes)), keys
+    return dataclasses.replace(subject, cell=cell, locked=frozenset(), notes=tuple(notes)), keys
 
 
 def _scenario(subject: Subject, question: Question, copied: Mapping[str, Any]) -> Scenario:

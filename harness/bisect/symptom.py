@@ -30,6 +30,8 @@ class Trial:
     """Whether it showed the scenario's own `symptom`."""
     signs: Sequence[str] = ()
     """How it ended, its last line, and each other exception, all without what varies between showings."""
+    causes: Sequence[str] = ()
+    """Those of them that may have led to the ending, in their order."""
     place: Sequence[int] = ()
     """The script's own lines in its first traceback, from the outside in."""
     kernel: bool = False
@@ -43,31 +45,47 @@ def trial(job: Job, attempts: Sequence[Attempt], folder: Path, runtime: str) -> 
     if attempt.ended not in ("exit", "crash", "timeout"):
         return Trial("unsupported" if attempt.lasting else result.outcome, result.reason, str(log))
     said = output.read(log, None)
-    raised = [_exception(each) for each in reversed(said.raised)]
-    last = f"exit status {attempt.status}" + (f" after `{said.last_line}`" if said.last_line else "")
-    if attempt.ended == "timeout":
-        ending = [HANG]
-    elif attempt.ended == "crash" or job.name == BUILD:
-        ending = [attempt.reason]
-    else:
-        ending = [*raised[:1], last]
     script = Path(job.scenario.script or "").name
-    places = ([line for file, line in each.frames if Path(file).name == script] for each in said.raised)
+    raised = [sign for each in said.raised for sign in _signs(each, script)]
+    last = _sign(f"exit status {attempt.status}" + (f" after `{said.last_line}`" if said.last_line else ""))
+    # A hang that doesn't recur is `flaky` to a run. Here it is a failure, and the search repeats it.
+    outcome, reason = ("fail", attempt.reason) if result.outcome == "flaky" else (result.outcome, result.reason)
+    if attempt.ended == "timeout":
+        ending, causes = [HANG], []
+    elif attempt.ended == "crash" or job.name == BUILD:
+        ending, causes = [_sign(attempt.reason)], []
+    else:
+        ending, causes = [*raised[-1:], last], raised
+        if outcome == "fail" and said.raised and said.raised[0].exception not in reason:
+            reason += f"; before that: {said.raised[0].exception}"
     return Trial(
-        # A hang that doesn't recur is `flaky` to a run. Here it is a failure, and the search repeats it.
-        outcome="fail" if result.outcome == "flaky" else result.outcome,
-        reason=attempt.reason if result.outcome == "flaky" else result.reason,
+        outcome=outcome,
+        reason=reason,
         log=str(log),
         shows=job.scenario.symptom is not None and shows(job.scenario.symptom, attempt),
-        signs=list(dict.fromkeys(map(_sign, [*ending, *raised]))),
-        place=next(filter(None, places), []),
+        signs=list(dict.fromkeys([*ending, *raised])),
+        causes=list(dict.fromkeys(causes)),
+        place=next(filter(None, (_lines(each, script) for each in said.raised)), []),
         kernel=bool(attempt.marks) and all(map(simulation.is_work, attempt.marks)),
     )
 
 
-def _exception(raised: output.Raised) -> str:
-    """With no message, only its line tells one `assert` from another."""
-    return raised.exception if raised.exception.partition(":")[2] else f"{raised.exception} at `{raised.source}`"
+def _lines(raised: output.Raised, script: str) -> list[int]:
+    return [line for file, line in raised.frames if Path(file).name == script]
+
+
+def _signs(raised: output.Raised, script: str) -> list[str]:
+    """Where a message says little, its place has to tell one fault from another."""
+    sign = _sign(raised.exception)
+    kind, _, message = sign.partition(":")
+    wordless = not re.search(r"[^\W\d]{2}", re.sub(r"<\w+>", "", message))
+    if wordless:
+        sign += f" at `{raised.source}`"
+    if (wordless or kind == "AssertionError") and (lines := _lines(raised, script)):
+        sign += f" (line {', '.join(map(str, lines))})"
+    # This says only that a child failed. What the child said last says why.
+    told = kind == "CalledProcessError" and raised.before
+    return [_sign(output.bare(raised.before)), sign] if told else [sign]
 
 
 def _sign(text: str) -> str:
@@ -79,13 +97,19 @@ def _sign(text: str) -> str:
 
 @dataclass(frozen=True)
 class Symptom:
-    text: str
+    parts: Sequence[str]
+    """If it was inferred: the first thing to go wrong and how the run ended, both of which must be seen."""
     inferred: bool
     place: Sequence[int] = ()
 
+    @property
+    def text(self) -> str:
+        return "; then ".join(self.parts)
+
     def verdict(self, trial: Trial) -> Verdict:
-        shown = self.text in trial.signs if self.inferred else trial.shows
-        if trial.outcome == "pass" or (trial.kernel and not shown and not self.comes_after(trial)):
+        shown = bool(self.parts) and set(self.parts) <= set(trial.signs) if self.inferred else trial.shows
+        past = not shown and not set(self.parts) & set(trial.signs) and not self.comes_after(trial)
+        if trial.outcome == "pass" or (trial.kernel and past):
             return Verdict.GOOD
         return Verdict.BAD if trial.outcome == "fail" and shown else Verdict.UNTESTABLE
 
@@ -99,10 +123,12 @@ def of_ends(good: Sequence[Trial], bad: Sequence[Trial], stated: str | None, ins
     failures = [each for each in bad if each.outcome == "fail"]
     showing = [each for each in failures if each.shows]
     if stated and (showing or insist or not failures):
-        return Symptom(stated, False, showing[0].place if showing else ())
+        return Symptom([stated], False, showing[0].place if showing else ())
     if not failures:
-        return Symptom("", True)
+        return Symptom([], True)
     # A traceback that a passing run prints too is no symptom.
     harmless = {sign for each in good if each.outcome == "pass" for sign in each.signs}
-    signs = failures[0].signs
-    return Symptom(next((sign for sign in signs if sign not in harmless), signs[0]), True, failures[0].place)
+    first = failures[0]
+    ending = next((sign for sign in first.signs if sign not in harmless), first.signs[0])
+    cause = [sign for sign in first.causes if sign not in harmless][:1]
+    return Symptom(list(dict.fromkeys([*cause, ending])), True, first.place)

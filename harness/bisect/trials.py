@@ -4,17 +4,19 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harness import __version__, disk, planning
-from harness.bisect import symptom
+from harness.bisect import beside, symptom
 from harness.bisect.subject import Subject
 from harness.bisect.symptom import Trial
 from harness.environments.locked import Environment
 from harness.environments.store import Store
+from harness.errors import BadInput
 from harness.gpus.leases import Leases
 from harness.gpus.supply import Supply, share
+from harness.matrix import values
 from harness.matrix.cells import Cell
 from harness.progress import Progress
 from harness.runtimes.protocol import Runtime
@@ -32,6 +34,11 @@ class Trials:
     ) -> None:
         self._subject, self._store, self._supply, self._progress = subject, store, supply, progress
         self.runtime, self._folder = runtime, folder
+        self.searched: Callable[[], str | None] = lambda: None
+        """The package whose probes nothing may hide. With commits, it is known once one has been built."""
+        self.hidden: set[str] = set()
+        self.scenario = subject.scenario
+        """As it runs: if modules beside its script had to be `hidden`, that is a copy."""
         self.gpus = share(subject.scenario, subject.cell.variant is not None, supply, runtime.isolates_gpus).kind
         self._executor = Executor(runtime, Leases(supply.gpus, store.cache), store)
         scenario = subject.scenario
@@ -55,10 +62,33 @@ class Trials:
     def _path(self, environment: Environment) -> Path:
         return self._folder / "trials" / f"{self.key(environment)}.json"
 
+    def uncover(self, environment: Environment) -> None:
+        """See that a checkout of the searched package isn't imported in the probe's place."""
+        scenario, source, package = self._subject.scenario, self._subject.source, self.searched()
+        if package is None or package == values.PYTHON or package.startswith(values.CONDA):
+            return
+        if scenario.script:
+            script = (source / scenario.script).resolve()
+            if not self.hidden.issuperset(found := beside.hiding(script.parent, package, environment, self._store)):
+                self.hidden.update(found)
+                copy = beside.copy_without(script, self.hidden, self._folder / "script")
+                self.scenario = scenario.model_copy(update={"script": str(copy)})
+            return
+        words = scenario.command or ()
+        scripts = [source / (scenario.cwd or ".") / word for word in words if word.endswith(".py")]
+        for folder in [*(each.parent for each in scripts), *([source / scenario.cwd] if scenario.cwd else [])]:
+            if found := beside.hiding(folder, package, environment, self._store):
+                raise BadInput(
+                    f"{self._subject.name} would import {folder / found[0]}, and not the probes' {package}. "
+                    "Make it a `script`, or move it and its `cwd` out of that folder."
+                )
+
     def run(self, cell: Cell, environment: Environment) -> Trial:
         """One at a time: two runs of a script that knows nothing of us may want the same port or file."""
         subject, runtime = self._subject, self.runtime
-        planned = planning.Planned(subject.suite, cell, {subject.name: subject.scenario}, environment)
+        self._store.forget_faults()
+        self.uncover(environment)
+        planned = planning.Planned(subject.suite, cell, {subject.name: self.scenario}, environment)
         jobs = planning.jobs(subject.source, [planned], self._supply, runtime.isolates_gpus, 1)
         if not jobs:
             return Trial("unsupported", f"It compiles nothing, so it has no `{subject.name}`.")
@@ -70,7 +100,6 @@ class Trials:
             if job.name == subject.name:
                 found.append(symptom.trial(job, attempts, folder, runtime.name))
 
-        self._store.forget_faults()
         builder = Builder(self._store, runtime, self._progress, announces=False)
         Pool(builder, self._executor, 1, self._progress).run(jobs, folder, finished)
         return found[0]

@@ -13,7 +13,7 @@ from harness import disk
 from harness.bisect import dates, ends, holding, reproduce
 from harness.bisect import subject as subjects
 from harness.bisect.answer import Answer
-from harness.bisect.bisection import Bisection, Narrowed
+from harness.bisect.bisection import Bisection
 from harness.bisect.clone import Clone
 from harness.bisect.commits import Commits
 from harness.bisect.inquiry import Inquiry
@@ -21,11 +21,11 @@ from harness.bisect.question import Question
 from harness.bisect.subject import Subject
 from harness.bisect.trials import Trials
 from harness.commands.workspace import RunOptions
-from harness.environments.resolve import Resolver
 from harness.environments.stock import Stock
 from harness.errors import Fault, Interrupted
 from harness.gpus import supply as supplies
 from harness.gpus.discover import discover
+from harness.matrix.cells import Cell
 from harness.progress import Progress
 from harness.reporting import bisect as answers
 from harness.reporting.grid import machine_options, nearby
@@ -55,6 +55,7 @@ def bisect(question: Question, options: RunOptions, form: str, fresh: bool, prog
         runtime = choose(options.runtime, options.base_image, stock.store, progress)
         stack.callback(runtime.close)
         trials = Trials(subject, stock.store, runtime, supply, folder, progress)
+        trials.searched = lambda: commits.package if commits else name
         if subject.scenario.gpus or trials.gpus != "none":
             progress.say(f"GPUs: {supply.why}")
         private = [str(stock.cache), str(subject.source), os.path.expanduser("~")]
@@ -63,8 +64,13 @@ def bisect(question: Question, options: RunOptions, form: str, fresh: bool, prog
         inquiry = Inquiry(subject, bisection, resolver, answer, progress)
         try:
             inquiry.conduct(searched, cell, commits)
-            if inquiry.pair:
-                _reproduce(answer, subject, resolver, inquiry.pair, folder, options)
+            if (pair := inquiry.pair) and pair.bad.environment:
+                trials.uncover(pair.bad.environment)  # A search that was carried on may have run nothing.
+                cells = reproduce.cells(resolver, pair.good, pair.bad)
+                _reproduce(answer, subject, trials, cells, folder / "matrix.yaml", options.base_image)
+            if trials.hidden:
+                hidden = ", ".join(sorted(trials.hidden))
+                answer.notes.append(f"{hidden} beside the script would have hidden the probes, so a copy ran without.")
         except (KeyboardInterrupt, Interrupted):
             progress.say("Interrupted. The same command carries on from the probes that ended.")
             return Interrupted.exit_status
@@ -95,13 +101,11 @@ def _folder(cache: Path, subject: Subject, question: Question, fresh: bool) -> I
 
 
 def _reproduce(
-    answer: Answer, subject: Subject, resolver: Resolver, pair: Narrowed, folder: Path, options: RunOptions
+    answer: Answer, subject: Subject, trials: Trials, cells: list[Cell], path: Path, base: str | None
 ) -> None:
-    cells = reproduce.cells(resolver, pair.good, pair.bad)
-    disk.write_text(path := folder / "matrix.yaml", reproduce.matrix(subject, cells, public=False))
-    machine = machine_options(answer.runtime, answer.gpus, options.base_image)
-    answer.reproduce = shlex.join(["cumatrix", "run", "-f", nearby(path), *machine])
-    answer.matrix = reproduce.matrix(subject, cells, public=True)
-    if script := subject.scenario.script:
-        answer.script = reproduce.shared_path(subject, script)
-        answer.source = (subject.source / script).read_text(encoding="utf-8", errors="replace")
+    as_run = dataclasses.replace(subject, scenario=trials.scenario)
+    disk.write_text(path, reproduce.matrix(as_run, cells, public=False))
+    answer.reproduce = shlex.join(
+        ["cumatrix", "run", "-f", nearby(path), *machine_options(answer.runtime, answer.gpus, base)]
+    )
+    answer.matrix, answer.files = reproduce.matrix(subject, cells, public=True), reproduce.files(subject, trials.hidden)

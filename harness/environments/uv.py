@@ -50,7 +50,8 @@ def failure(doing: str, stderr: str) -> Fault:
     if "The build backend returned an error" in reason:
         # What the build printed ends in the cause. `uv build` has it before its own words, and the others after.
         printed = stderr.split("hint:")[0] if re.search(r"\[std(out|err)\]", stderr) else stderr[: _start(stderr)[0]]
-        last = printed.strip().rpartition("\n")[2].strip()
+        lines = [line.strip() for line in printed.splitlines() if line.strip()] or [""]
+        last = next((line for line in reversed(lines[-5:]) if re.match(r"[\w.]+: ", line)), lines[-1])
         reason = f"{reason.partition(' cause:')[0]}: {without_addresses(last)}"
     reason = reason if len(reason) < 600 else f"{reason[:200]} ... {reason[-400:]}"
     lasting = _OF_THE_RELEASE.search(stderr) and not _OF_THE_MACHINE.search(stderr)

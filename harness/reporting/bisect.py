@@ -86,8 +86,10 @@ def markdown(answer: Answer) -> str:
     parts.append(_fenced(answer.matrix or "", "yaml"))
     if first.kind == "commits":
         parts.append("The wheels are built from the two commits, as by `pip wheel --no-deps .`.")
-    if answer.script and answer.source and answer.source.count("\n") <= _LONGEST_SCRIPT:
-        parts += [f"{_text(answer.script)}:", _fenced(answer.source, "python")]
+    shown = {name: text for name, text in answer.files.items() if text and text.count("\n") <= _LONGEST_SCRIPT}
+    parts += [part for name, text in shown.items() for part in (f"{_text(name)}:", _fenced(text, "python"))]
+    if others := [name for name in answer.files if name not in shown]:
+        parts.append(f"It also needs {_text(', '.join(others))}, not shown here.")
     parts += ["#### How it was found", f"By `cumatrix bisect`: {', '.join(_conditions(answer))}."]
     parts.append(_table(["probe", "outcome", "counts as"], [_row(each) for each in answer.probes]))
     parts.append("\n".join(f"- {prose(note)}" for note in _notes(answer)))
@@ -152,6 +154,8 @@ def _blame(finding: Finding) -> str:
     match finding.blame.how:
         case "alone":
             return f"The change of {names[0]} is the cause: nothing else moved{' apart from it' if others else ''}."
+        case "tested" if lacking := finding.blame.lacking:
+            return f"The change of {names[0]} is the cause: the bad side doesn't bring in {lacking}, and needs it."
         case "tested":
             said = f"The change of {names[0]} is the cause: in mixes of the two environments, the outcome turns on it."
             searched = finding.package not in (None, names[0])

@@ -23,6 +23,8 @@ class Raised:
     """The line that raised it."""
     frames: tuple[tuple[str, int], ...]
     """Each one's file and line, from the outside in."""
+    before: str
+    """The last line of output before the traceback."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def _said(log: Path) -> Iterator[tuple[str, Raised | None, str]]:
     With it come the traceback that it ends, if any, and which of a launcher's workers wrote it.
     """
     frames: collections.deque[tuple[str, int]] = collections.deque(maxlen=_MOST_FRAMES)
-    source, source_indent = "", None
+    source, source_indent, before = "", None, ""
     with log.open(encoding="utf-8", errors="replace") as file:
         while raw := file.readline(_LONGEST_LINE):
             line = _ESCAPES.sub("", raw.rstrip())
@@ -93,8 +95,9 @@ def _said(log: Path) -> Iterator[tuple[str, Raised | None, str]]:
             elif line.strip() and (source_indent is None or len(line) - len(line.lstrip(" |")) <= source_indent):
                 said, raised = " ".join(line.split()), None
                 if frames and re.match(r"[\w.<>]+(:|$)", line):
-                    raised = Raised(bare(said)[:500], source, tuple(frames))
+                    raised = Raised(bare(said)[:500], source, tuple(frames), before)
                     frames.clear()
+                before = before if said.startswith("Traceback (") else said[:500]
                 yield said, raised, worker
                 source_indent = 0 if _WARNING.match(line) else None
             else:

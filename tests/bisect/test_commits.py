@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import subprocess
 
 import pytest
@@ -149,3 +150,18 @@ def test_a_submodule_that_is_gone_is_done_without_and_the_answer_says_so(repo, a
     culprit = repo.commit("break it", BROKEN)
     done = ask(repo.first, "main", "--repo", str(repo.folder))
     assert (done.pair, "without their submodules" in done.json["notes"][1]) == ([repo.first, culprit], True)
+
+
+def test_a_script_in_the_checkout_gets_each_commit_and_not_the_work_tree(repo, anywhere, tmp_path):
+    before, culprit = repo.commit("before"), repo.commit("break it", BROKEN)
+    repo.commit("reword", BROKEN + "  # reworded")
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.git("clone", "-q", "--filter=blob:none", repo.folder.as_uri(), anywhere.folder)  # It lacks the old files.
+    anywhere.write("repro.py", "import lib, mine\nlib.check()")
+    anywhere.write("mine.py", "")
+
+    done = anywhere.bisect("repro.py", "--repo=.", f"--good={repo.first}", "--bad=HEAD", "--python=3.7")
+
+    assert done.pair == [before, culprit]
+    again = anywhere.cumatrix(*shlex.split(done.json["reproduce"])[1:], "--format=json")
+    assert again.by("suite") == {"good": "pass", "bad": "fail"}

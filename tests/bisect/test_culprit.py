@@ -34,3 +34,11 @@ def test_packages_that_work_only_in_step_are_not_told_apart(ask, publish):
     for version in ("1.0", "2.0"):
         publish("lib", {version: in_step}, requires=[f"dep=={version}"])
     assert ask("1.0", "2.0").json["blame"] == {"packages": ["dep", "lib"], "how": "inseparable"}
+
+
+def test_a_release_that_stops_declaring_what_it_imports_is_itself_to_blame(ask, publish):
+    publish("dep", {"1.0": ""})
+    publish("lib", {"1.0": USES}, requires=["dep"])
+    publish("lib", {"2.0": USES}, uploaded="2021-01-01T00:00:00Z")
+    said = " ".join(ask("2020-06-01", "2021-06-01", "--format=table").out.split())
+    assert "with lib 2.0." in said and "lib is the cause: the bad side doesn't bring in dep" in said

@@ -103,10 +103,10 @@ def test_all_probes_have_the_newer_ends_date_setuptools_and_the_same_other_packa
     publish("setuptools", {"60.0": ""})
     publish("dep", {"1.0": "", "2.0": ""})
     publish("dep", {"1.5": "", "3.0": ""}, uploaded="2021-06-01T00:00:00Z")
-    holds = "import dep, setuptools; assert dep.VERSION == '1.0'"
+    holds = "import dep, setuptools; assert dep.VERSION == '2.0'"
     publish("lib", {"1.0": holds}, requires=["dep"])
     publish("lib", {"1.1": holds}, requires=["dep"], uploaded="2024-01-01T00:00:00Z")  # A late back-port.
-    publish("lib", {"2.0": BROKEN}, requires=["dep<2"], uploaded="2021-03-04T05:06:07Z")
+    publish("lib", {"2.0": BROKEN}, requires=["dep"], uploaded="2021-03-04T05:06:07Z")
 
     done = ask("1.0", "2.0")
 
@@ -126,9 +126,12 @@ def test_the_date_moves_on_for_a_pin_or_a_dependency_that_came_later(ask, publis
 
 def test_the_markdown_has_a_matrix_that_shows_the_pair_and_nothing_of_this_machine(project, ask, publish, cache):
     publish("dep", {"1.0": "", "2.0": ""})
-    publish("lib", {"1.0": "import dep; assert dep.VERSION == '1.0'"}, requires=["dep"])
-    publish("lib", {"1.0.1": BROKEN}, requires=["dep<2"])
-    done = ask("1.0", "1.0.1", "--format=markdown", "--env", "HF_TOKEN=hunter2", "--env", "MODE=a|b")
+    publish("lib", {"1.0": ""}, requires=["dep"])
+    publish("lib", {"1.0.1": BROKEN}, requires=["dep<2"], uploaded="2022-01-01T00:00:00Z")
+    project.write("repro.py", "import mine")
+    project.write("mine.py", "import lib\nlib.check()")
+    secrets = ["--env=HF_TOKEN=hunter2", "--env=DATA=db://me:hunter2@db/x"]
+    done = ask("1.0", "1.0.1", "--format=markdown", "--as-of=2021-01-01", *secrets)
     project.write("matrix.yaml", re.search(r"```yaml\n(.*?)```", done.out, re.DOTALL)[1])
 
     assert project.run().by("lib") == {"1.0": "pass", "1.0.1": "fail"}
@@ -154,3 +157,15 @@ def test_a_source_that_stops_compiling_is_found_through_its_build_scenario(proje
     project.matrix("requires: [torch]\nmatrix: {ext: 1.0.0}" + sources.BUILD, s="import ext")
     done = project.bisect("build", "--package=ext", "--good=1.0.0", "--bad=1.2.0")
     assert (done.pair, "#error too new" in done.json["reason"]) == (["1.0.0", "1.1.0"], True)
+
+
+def test_each_release_gets_the_dependencies_that_a_fresh_install_of_it_would(ask, publish):
+    publish("dep", {"1.0": BROKEN, "2.0": ""})
+    for version, requires in {"1.0": "dep<2", "2.0": "dep", "3.0": "dep", "4.0": "dep>=2"}.items():
+        publish("lib", {version: "import dep; dep.check()"}, requires=[requires], yanked=version == "2.0")
+    done = ask("4.0", "1.0")
+    assert (done.pair, done.json["blame"]["packages"], done.json["requirement"]) == (
+        ["2.0", "1.0"],
+        ["dep"],
+        "lib==2.0",
+    )

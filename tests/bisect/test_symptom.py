@@ -19,6 +19,9 @@ def raised(exception, source="f()", line=5):
     )
 
 
+CHILD = raised("subprocess.CalledProcessError: Command x returned non-zero exit status 1.")
+
+
 @pytest.fixture
 def trial(tmp_path):
     def made(log, ended="exit", status=1, **more):
@@ -41,6 +44,11 @@ def trial(tmp_path):
         (raised("AssertionError", "assert right"), raised("AssertionError", "assert right"), BAD),
         (raised("AssertionError", "assert right"), raised("AssertionError", "assert imported"), UNTESTABLE),
         (raised("AssertionError", "assert right"), raised("AssertionError: no GPU", "assert right"), UNTESTABLE),
+        (raised("AssertionError: 1 != 2", "check()"), raised("AssertionError: 1 != 3", "check()"), BAD),
+        (raised("AssertionError: a is 1", line=5), raised("AssertionError: a is 2", line=6), UNTESTABLE),
+        (raised("TypeError: no") + CHILD, raised("TypeError: no") + CHILD, BAD),
+        (raised("TypeError: no") + CHILD, raised("ImportError: no") + CHILD, UNTESTABLE),
+        ("error: no such option\n" + CHILD, "error: no such file\n" + CHILD, UNTESTABLE),
         ("loss is 3.5\n", "loss is 4\n", BAD),
         ("loss is 3.5\n", raised("ImportError: no"), UNTESTABLE),
     ],
