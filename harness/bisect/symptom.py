@@ -49,11 +49,13 @@ def trial(job: Job, attempts: Sequence[Attempt], folder: Path, runtime: str) -> 
     raised = [sign for each in said.raised for sign in _signs(each, script)]
     last = _sign(f"exit status {attempt.status}" + (f" after `{said.last_line}`" if said.last_line else ""))
     # A hang that doesn't recur is `flaky` to a run. Here it is a failure, and the search repeats it.
-    outcome, reason = ("fail", attempt.reason) if result.outcome == "flaky" else (result.outcome, result.reason)
+    outcome: Outcome = "fail" if result.outcome == "flaky" else result.outcome
+    reason = attempt.reason if result.outcome == "flaky" else result.reason
+    causes: list[str] = []
     if attempt.ended == "timeout":
-        ending, causes = [HANG], []
+        ending = [HANG]
     elif attempt.ended == "crash" or job.name == BUILD:
-        ending, causes = [_sign(attempt.reason)], []
+        ending = [_sign(attempt.reason)]
     else:
         ending, causes = [*raised[-1:], last], raised
         if outcome == "fail" and said.raised and said.raised[0].exception not in reason:

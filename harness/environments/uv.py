@@ -49,7 +49,8 @@ def failure(doing: str, stderr: str) -> Fault:
     reason = complaint(stderr)
     if "The build backend returned an error" in reason:
         # What the build printed ends in the cause. `uv build` has it before its own words, and the others after.
-        printed = stderr.split("hint:")[0] if re.search(r"\[std(out|err)\]", stderr) else stderr[: _start(stderr)[0]]
+        *own, after = re.split(r"\[std(?:out|err)\]", stderr)
+        printed = after.split("hint:")[0] if own else stderr[: _start(stderr)[0]]
         lines = [line.strip() for line in printed.splitlines() if line.strip()] or [""]
         last = next((line for line in reversed(lines[-5:]) if re.match(r"[\w.]+: ", line)), lines[-1])
         reason = f"{reason.partition(' cause:')[0]}: {without_addresses(last)}"

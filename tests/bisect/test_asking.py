@@ -1,5 +1,6 @@
 """How a search is set up, and what it says when it can't be made."""
 
+import shlex
 import subprocess
 
 import pytest
@@ -115,6 +116,8 @@ def test_from_env_copies_the_pins_the_cuda_build_and_how_devices_are_named(proje
 
     assert (done.pair, done.json["gpus"], done.json["as_of"]) == (["1.0", "1.1"], "simulated", "2021-05-06")
     assert "Python 3.7" in done.json["notes"][0] and "private" in done.json["notes"][1]
+    again = project.cumatrix(*shlex.split(done.json["reproduce"])[1:], "--format=json")
+    assert again.by("lib") == {"1.0": "pass", "1.1": "fail"}
 
 
 @pytest.mark.parametrize(
