@@ -35,6 +35,8 @@ def cells(resolver: Resolver, good: Probe, bad: Probe) -> list[Cell]:
         times = (each.time for name in cell.undated for each in resolver.uploads(name) if each.filename in files)
         dates += [time.replace(hour=23, minute=59, second=59, microsecond=999_000) for time in times if time]
     plain = [dataclasses.replace(cell, prefer={}, undated=(), as_of=max(dates, default=None)) for cell, _ in sides]
+    if all(new.as_of == cell.as_of and not cell.prefer for new, (cell, _) in zip(plain, sides, strict=True)):
+        return plain
     wanted = [_wheels(environment) for _, environment in sides]
     for turn in range(1, _ROUNDS + 1):
         off = {name for versions in wanted for name in versions}
