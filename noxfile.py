@@ -67,6 +67,12 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def bench(session: nox.Session) -> None:
+    """Measure cumatrix's own time against its targets."""
+    session.run(str(install(session) / "python"), "bench/overheads.py")
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and mypy on the source."""
     commands = install(session, "[lint]")

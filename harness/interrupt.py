@@ -62,3 +62,16 @@ def run(
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, stop_with)
             raise
+
+
+def hand_over(command: Sequence[str | Path], env: Mapping[str, str]) -> None:
+    """Run a command on our own standard streams. Ctrl-C is then for it alone."""
+    before = signal.signal(signal.SIGINT, lambda number, frame: None)
+    try:
+        with subprocess.Popen(command, env=env) as process:
+            try:
+                process.wait()
+            finally:
+                process.terminate()
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -3,23 +3,29 @@
 import dataclasses
 import datetime
 import fnmatch
+import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.environments import lock as locks
 from harness.environments.locked import Environment
-from harness.environments.resolve import Resolver
 from harness.errors import BadInput, Fault, Unsupported
 from harness.gpus.supply import Share, Supply, share
 from harness.matrix import cells, matcher, values
 from harness.matrix.cells import Cell
 from harness.matrix.document import suggest
 from harness.matrix.file import MatrixFile, Suite, Typed
-from harness.matrix.model import BUILD, CHECKS, GpuRequest, Scenario
+from harness.matrix.model import BUILD, CHECKS, TEST, GpuRequest, Scenario
 from harness.progress import Progress, counted
 from harness.scheduling.job import Job, Refusal
+
+if TYPE_CHECKING:  # A locked plan needs no resolver, and its libraries are slow to import.
+    from harness.environments.resolve import Resolver
+
+_MOST_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,9 @@ class Selection:
     all: bool = False
     where: Sequence[str] = ()
     scenarios: Sequence[str] = ()
+    tests: Sequence[str] = ()
+    arguments: Sequence[str] = ()
+    """For pytest."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class Planned:
     """Those selected, before `when`."""
     locked: Environment | Refusal | None = None
 
-    @property
+    @functools.cached_property
     def facts(self) -> matcher.Facts:
         if not isinstance(self.locked, Environment):
             return self.cell.facts
@@ -46,15 +55,22 @@ class Planned:
         return facts | {values.PYTHON: (*facts[values.PYTHON], self.locked.python.version)}
 
     def known_bad(self, scenario: Scenario) -> bool:
-        return any(matcher.matches(rule, self.facts) for rule in scenario.known_bad)
+        return any(TEST not in rule and matcher.matches(rule, self.facts) for rule in scenario.known_bad)
+
+    def known_tests(self, scenario: Scenario) -> tuple[str, ...]:
+        rules = (
+            (rule[TEST], {k: v for k, v in rule.items() if k != TEST}) for rule in scenario.known_bad if TEST in rule
+        )
+        return tuple(glob for globs, cell in rules if matcher.matches(cell, self.facts) for glob in globs)
 
     def applicable(self) -> dict[str, Scenario]:
         """Without a lock we can't know a cell's packages, and a scenario is kept rather than lost."""
-        facts = self.facts
 
         def holds(rule: matcher.Rule) -> bool:
             known = isinstance(self.locked, Environment)
-            return matcher.matches({name: rule[name] for name in rule if known or name in facts}, facts)
+            return not rule or matcher.matches(
+                {key: rule[key] for key in rule if known or key in self.facts}, self.facts
+            )
 
         found = {name: scenario for name, scenario in self.scenarios.items() if any(map(holds, scenario.when))}
         if not self.cell.builds or not found:
@@ -67,24 +83,23 @@ class Planned:
 
 
 class Planner:
-    def __init__(self, file: MatrixFile, resolver: Callable[[locks.Lock], Resolver], progress: Progress) -> None:
+    def __init__(self, file: MatrixFile, resolver: Callable[[locks.Lock], "Resolver"], progress: Progress) -> None:
         self._file, self._progress = file, progress
         self._make_resolver = resolver
         self._lock = locks.read(file.lock_path)
-        self._as_read = locks.render(self._lock) if file.lock_path.exists() else None
         self._resolving: Resolver | None = None
         self._expanded: dict[str, list[Cell]] = {}
 
     @property
-    def _resolver(self) -> Resolver:
+    def _resolver(self) -> "Resolver":
         self._resolving = self._resolving or self._make_resolver(self._lock)
         return self._resolving
 
     def plan(self, selection: Selection, frozen: bool = False, upgrade: bool = False) -> list[Planned]:
         """The selected cells. An index is asked only what the lock can't say of an axis."""
-        suites = _select_suites(self._file, selection)
+        suites = list(map(self._described, select_suites(self._file, selection)))
         rule = _where(selection.where, suites)
-        scenarios = _select_scenarios(suites, selection.scenarios)
+        scenarios = select_scenarios(suites, selection)
         fresh: set[str] = set()
 
         def releases(axis: str, value: str, as_of: datetime.datetime | None) -> list[str]:
@@ -110,6 +125,7 @@ class Planner:
         ]
         if not (planned := [each for each in planned if each.applicable()]):
             raise BadInput("Nothing to run: no selected cell has a scenario. Check --where, -k, `exclude` and `when`.")
+        self._check_packages_named()
         return planned
 
     def lock(self, selection: Selection, frozen: bool = False, upgrade: bool = False) -> list[Planned]:
@@ -140,6 +156,24 @@ class Planner:
             self._progress.say(f"`when` leaves {name} out of every selected cell.")
         return planned
 
+    def fill(self, planned: Sequence[Planned]) -> list[Planned]:
+        """Build the project and the commits, which the lock only holds a place for."""
+
+        def filled(each: Planned) -> Planned:
+            if not isinstance(each.locked, Environment) or not (each.cell.project or each.cell.commits):
+                return each
+            try:
+                return dataclasses.replace(each, locked=self._resolver.checkouts.fill(each.cell, each.locked))
+            except (Fault, Unsupported) as error:
+                return dataclasses.replace(each, locked=Refusal("error", str(error)))
+
+        return list(map(filled, planned))
+
+    def _described(self, suite: Suite) -> Suite:
+        if suite.project is None or suite.project.metadata is not None:
+            return suite
+        return dataclasses.replace(suite, project=self._resolver.checkouts.described(suite.project))
+
     def _find(self, cell: Cell) -> Environment | Refusal | None:
         found = self._lock.find(cell)
         if isinstance(found, str):
@@ -153,14 +187,15 @@ class Planner:
         current = {name: {cell.id for cell in expanded} for name, expanded in self._expanded.items()}
         self._lock.forget_unused(self._file.suites, current)
         typed = {
-            locks.expansion_key(axis, each.value, suite.as_of)
+            locks.expansion_key(axis, each.value, None if values.is_git(each.value) else suite.as_of)
             for suite in self._file.suites.values()
             for axes in (suite.axes, *suite.include)
             for axis, listed in axes.items()
             for each in listed
         }
         self._lock.expansions = {key: found for key, found in self._lock.expansions.items() if key in typed}
-        if locks.render(self._lock) != self._as_read:
+        path = self._file.lock_path
+        if not path.exists() or locks.render(self._lock) != locks.render(locks.read(path)):
             locks.write(self._file.lock_path, self._lock)
 
     def _check_packages_named(self) -> None:
@@ -180,12 +215,28 @@ class Planner:
                 raise BadInput(f"{where}: `{name}` is neither an axis nor in any cell. {suggest(name, sorted(known))}")
 
 
-def jobs(source: Path, planned: Sequence[Planned], supply: Supply, isolated: bool, repeat: int) -> list[Job]:
+def only_one(planned: Sequence[Planned], what: str, free: Collection[object] = ()) -> Planned:
+    """The one cell, if those that differ only on the `free` axes count as one."""
+    choices: dict[tuple[str, ...], Planned] = {}
+    for each in planned:
+        held = (f"--where {key}={value}" for key, value in each.cell.axes.items() if key not in free)
+        choices.setdefault((f"--suite {each.suite.name}", *held), each)
+    if len(choices) > 1:
+        shared = set.intersection(*map(set, choices))
+        listed = [" ".join(word for word in choice if word not in shared) for choice in choices]
+        more = "; ..." if len(listed) > _MOST_LISTED else ""
+        raise BadInput(f"{len(listed)} cells {what}. Choose one: {'; '.join(listed[:_MOST_LISTED])}{more}")
+    return planned[0]
+
+
+def jobs(
+    source: Path, planned: Sequence[Planned], supply: Supply, isolated: bool, repeat: int, tests: Sequence[str] = ()
+) -> list[Job]:
     made: list[Job] = []
     for each in planned:
         environment = each.locked if isinstance(each.locked, Environment) else None
         scenarios = each.applicable()
-        shares = {name: share(s, each.cell.variant is not None, supply, isolated) for name, s in scenarios.items()}
+        shares = {name: share(s, each.cell.has_cuda, supply, isolated) for name, s in scenarios.items()}
         others = [gpus for name, gpus in shares.items() if name != BUILD]
         if each.cell.builds and others and all(gpus.skip or gpus.error for gpus in others):
             shares[BUILD] = Share(skip=f"Nothing else in this cell can run here. `-k {BUILD}` compiles it even so.")
@@ -208,12 +259,15 @@ def jobs(source: Path, planned: Sequence[Planned], supply: Supply, isolated: boo
                 repeat=repeat,
                 refusal=refusal,
                 aliases=each.cell.aliases,
+                project=each.cell.project.folder if each.cell.project else None,
+                known_tests=each.known_tests(scenario),
+                only=tuple(tests),
             )
             made.append(job)
     return made
 
 
-def _select_suites(file: MatrixFile, selection: Selection) -> list[Suite]:
+def select_suites(file: MatrixFile, selection: Selection) -> list[Suite]:
     for name in selection.suites:
         if name not in file.suites:
             raise BadInput(f"{file.path} has no suite `{name}`. {suggest(name, file.suites)}")
@@ -227,16 +281,22 @@ def _select_suites(file: MatrixFile, selection: Selection) -> list[Suite]:
     return chosen
 
 
-def _select_scenarios(suites: Sequence[Suite], patterns: Sequence[str]) -> dict[str, dict[str, Scenario]]:
+def select_scenarios(suites: Sequence[Suite], selection: Selection) -> dict[str, dict[str, Scenario]]:
     """A scenario's whole name selects it alone. Anything else is a glob, or a part of a name."""
     names = list(dict.fromkeys(name for suite in suites for name in suite.scenarios))
-    chosen = set() if patterns else set(names)
-    for pattern in patterns:
+    chosen = set() if selection.scenarios else set(names)
+    for pattern in selection.scenarios:
         found = fnmatch.filter(names, pattern) or [name for name in names if pattern in name]
         if not found:
             raise BadInput(f"-k {pattern} names no scenario of the selected suites. {suggest(pattern, names)}")
         chosen.update(found)
-    return {suite.name: {name: s for name, s in suite.scenarios.items() if name in chosen} for suite in suites}
+    selected = {suite.name: {name: s for name, s in suite.scenarios.items() if name in chosen} for suite in suites}
+    testing = [(own, name) for own in selected.values() for name, s in own.items() if s.pytest is not None]
+    if not testing and (selection.tests or selection.arguments):
+        raise BadInput("--test and the words after `--` are for pytest, and no selected scenario has `pytest`.")
+    for own, name in testing:
+        own[name] = own[name].model_copy(update={"args": (*own[name].args, *selection.arguments)})
+    return selected
 
 
 def _where(options: Sequence[str], suites: Sequence[Suite]) -> matcher.Rule:
@@ -249,7 +309,7 @@ def _where(options: Sequence[str], suites: Sequence[Suite]) -> matcher.Rule:
         try:
             if (name := values.axis_name(parts[1])) not in axes:
                 raise ValueError(f"`{parts[1]}` is no axis of the selected suites. {suggest(name, axes)}")
-            typed = [parts[2]] if parts[2][0] in "=<>!~" else parts[2].split(",")
+            typed = [parts[2]] if parts[2][0] in "=<>!~" or values.is_git(parts[2]) else parts[2].split(",")
             rule.setdefault(name, []).extend(values.axis_value(name, each) for each in typed)
         except ValueError as error:
             raise BadInput(f"--where {option}: {error}") from None

@@ -19,10 +19,11 @@ def counted(count: int, noun: str) -> str:
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False, verbose: bool = False) -> None:
+        self._quiet, self.verbose = quiet, verbose and not quiet
         console = rich.console.Console(stderr=True, highlight=False, markup=False, emoji=False)
         label = rich.table.Column(no_wrap=True, overflow="ellipsis", ratio=1)
-        self._live = console.is_interactive
+        self._live = console.is_interactive and not quiet
         self._printing = threading.Lock()
         self._display = rich.progress.Progress(
             rich.progress.SpinnerColumn(),
@@ -47,7 +48,19 @@ class Progress:
         if self._live:
             self._display.stop()
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the terminal to another program."""
+        self.__exit__()
+        self._live = False
+        yield
+
     def say(self, text: str) -> None:
+        if not self._quiet:
+            self.warn(text)
+
+    def warn(self, text: str) -> None:
+        """What is said even when asked to be quiet."""
         with self._printing:
             if self._live:
                 self._display.console.print(text, soft_wrap=True)
@@ -68,7 +81,7 @@ class Progress:
 
         Where nothing is live, only `slow` work gets a line.
         """
-        if slow and not self._live:
+        if self.verbose or (slow and not self._live):
             self.say(label)
         task = self._display.add_task(label, total=total)
         try:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from uv import find_uv_bin
 
 from tests.world import channel as channels
 from tests.world import engine as engines
-from tests.world.index import Index
+from tests.world.index import Index, wheel
 from tests.world.parts import program
 from tests.world.project import Project
 
@@ -77,6 +78,25 @@ def in_docker(project, engine):
 @pytest.fixture(params=["project", pytest.param("in_docker", marks=pytest.mark.docker)], ids=["local", "docker"])
 def anywhere(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def theirs(project, tmp_path):
+    """Makes someone's own environment, on Python 3.7, of wheels given as name, version and files."""
+
+    def make(*packages):
+        project.matrix("requires: []", s="import sys; print(sys.executable)")
+        python = project.log(project.run().results[0]).strip()
+        (tmp_path / "wheels").mkdir()
+        for name, version, files in packages:
+            filename, content = wheel(name, version, files=files)
+            (tmp_path / "wheels" / filename).write_bytes(content)
+        uv, folder = [find_uv_bin(), "--no-config", "--no-cache", "--offline"], tmp_path / "their env"
+        subprocess.run([*uv, "venv", f"--python={python}", folder], check=True)
+        subprocess.run([*uv, "pip", "install", f"--python={folder}", *(tmp_path / "wheels").iterdir()], check=True)
+        return str(folder / "bin/python")
+
+    return make
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ ROOT = disk.PACKAGE.parent
 PIPELINE = [
     *("__init__", "__version__", "errors", "interrupt", "disk", "progress", "incell"),
     *("matrix", "environments", "runtimes", "compiling", "gpus", "scheduling", "results"),
-    *("planning", "bisect", "reporting", "commands", "cli", "__main__"),
+    *("planning", "starting", "doctor", "bisect", "reporting", "commands", "cli", "__main__"),
 ]
 
 
@@ -38,7 +38,7 @@ def test_imports_follow_the_pipeline_one_way():
 
 
 def test_code_that_runs_inside_cells_needs_only_the_standard_library_of_python_3_7():
-    for path in [*disk.INCELL.glob("*.py"), *(disk.PACKAGE / "gpus/simulator").rglob("*.py")]:
+    for path in [*disk.INCELL.rglob("*.py"), *(disk.PACKAGE / "gpus/simulator").rglob("*.py")]:
         ast.parse(path.read_text(), feature_version=(3, 7))
         assert {name.split(".")[0] for name in imports(path)} <= {*sys.stdlib_module_names, "torch"}, path
 

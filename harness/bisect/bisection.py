@@ -133,7 +133,7 @@ class Bisection:
 
     def _resolve(self, point: Point) -> Probe:
         cell = self._subject.with_builds(point.make())
-        environment = point.environment or self._resolver.resolve(cell)
+        environment = point.environment or self._resolver.checkouts.fill(cell, self._resolver.resolve(cell))
         key = self._trials.key(environment)
         if key not in self._shared:
             self._shared[key] = self._trials.earlier(environment)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from harness import disk
 from harness.bisect.bisection import Bisection, Narrowed, Point
-from harness.bisect.clone import Clone
 from harness.environments import uv
+from harness.environments.clone import Clone
 from harness.environments.resolve import Resolver
 from harness.environments.sources import without_addresses
 from harness.environments.stock import Stock
@@ -72,18 +72,14 @@ class Commits:
         def unpinned(requirement: str) -> str:
             return builds.without_version(requirement) if builds.project(requirement) == wheel.name else requirement
 
-        return dataclasses.replace(
-            cell,
-            axes={name: value for name, value in cell.axes.items() if name != wheel.name},
-            requires=tuple(map(unpinned, cell.requires)),
-            wheels=(*(each for each in cell.wheels if each.name != wheel.name), wheel),
-        )
+        cell = cell.without(wheel.name)
+        return dataclasses.replace(cell, requires=tuple(map(unpinned, cell.requires)), wheels=(*cell.wheels, wheel))
 
     def _wheel(self, cell: Cell, commit: str) -> Path:
         folder, partial = self._folder / f"{commit}-{cell.id}", self._folder / "partial"
         if folder.exists():
             return next(folder.glob("*.whl"))
-        python = self._stock.store.assemble(self._resolver.resolve(Cell(cell.python))) / "bin/python"
+        python = self._stock.store.python(self._resolver.resolve(Cell(cell.python)))
         log, said = self._folder / f"{commit}.log", ""
         # Later tools may refuse an old commit, and a commit may ask for tools that came later still.
         for date in (cell.as_of, self.clone.time(commit), None):

@@ -1,22 +1,17 @@
 """`--from-env`: what can be copied from someone's own environment and shell."""
 
-import json
 import os
-import shutil
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from harness import disk, interrupt
 from harness.environments.indexes import Indexes
+from harness.environments.installed import Installed
 from harness.environments.locked import comes_with_torch
 from harness.environments.resolve import TORCH
-from harness.errors import BadInput
 from harness.gpus.supply import Supply
 from harness.matrix import values
 from harness.matrix.model import TorchFrom, Variant
@@ -41,54 +36,33 @@ class Foreign:
         return names + ([f"{TORCH}=={self.torch}"] if self.torch else [])
 
     def variant(self, variants: Mapping[str, Variant]) -> str | None:
-        return next((name for name, variant in variants.items() if variant.cuda == self.cuda), None)
+        return next((name for name, variant in variants.items() if self.cuda and variant.cuda == self.cuda), None)
 
 
-def survey(typed: str, indexes: Indexes) -> Foreign:
-    facts = _ask(typed)
-    installed: dict[str, tuple[Version | None, bool]] = {}
-    for name, version, checkout in facts["distributions"]:
-        installed.setdefault(canonicalize_name(name), (values.version(version), checkout))
-
+def copied(installed: Installed, indexes: Indexes) -> Foreign:
     def published(name: str) -> bool:
-        version, checkout = installed[name]
-        if version is None or checkout:
+        version = values.version(installed.versions[name])
+        if version is None or name in installed.checkouts:
             return False
         # A build such as 1.12.1+cu113 is asked for as it is, or not at all.
         return name == TORCH or any(upload.version == version for upload in indexes.uploads(name))
 
     with ThreadPoolExecutor(8) as pool:
-        kept = dict(zip(installed, pool.map(published, installed), strict=True))
-    torch = installed[TORCH][0] if kept.get(TORCH) else None
-    cuda, conda = facts["cuda"], facts["conda"]
+        kept = dict(zip(installed.versions, pool.map(published, installed.versions), strict=True))
+    versions = {name: Version(version) for name, version in installed.versions.items() if kept[name]}
+    torch, cuda, conda = versions.pop(TORCH, None), installed.cuda, installed.conda
     if torch and "pytorch" in conda:  # conda's torch loads the toolkit beside it, whichever it was built for.
         torch = values.version(conda["pytorch"][0])
         toolkit = next((conda[name][0] for name in _TOOLKITS if name in conda), None)
         cuda = cuda and ".".join((toolkit or cuda).split(".")[:2])
     return Foreign(
-        python=facts["python"],
-        versions={name: str(installed[name][0]) for name in sorted(installed) if kept[name] and name != TORCH},
-        left_out=sorted(name for name in installed if not kept[name]),
+        python=installed.python_series,
+        versions={name: str(version) for name, version in versions.items()},
+        left_out=[name for name in kept if not kept[name]],
         torch=torch,
         cuda=cuda if torch else None,
-        torch_from="conda-forge" if conda.get("pytorch", [None, False])[1] else "pytorch",
+        torch_from="conda-forge" if conda.get("pytorch", ("", False))[1] else "pytorch",
     )
-
-
-def _ask(typed: str) -> dict[str, Any]:
-    path = Path(typed).expanduser()
-    python = shutil.which(path / "bin/python" if path.is_dir() else path)
-    way_out = "Name the environment's interpreter, as in .venv/bin/python."
-    if python is None:
-        raise BadInput(f"--from-env {typed}: there is no such Python. {way_out}")
-    try:
-        done = interrupt.run([python, "-B", disk.INCELL / "survey.py"], os.environ)
-        facts = json.loads(done.stdout.strip().rpartition("\n")[2])
-    except (OSError, ValueError):
-        facts = None
-    if not isinstance(facts, dict):
-        raise BadInput(f"--from-env {typed}: that is no working Python {values.OLDEST_PYTHON} or later. {way_out}")
-    return facts
 
 
 def devices(supply: Supply, has_cuda: bool) -> dict[str, Any] | None:

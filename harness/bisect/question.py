@@ -20,6 +20,7 @@ class Question:
     file: Path | None = None
     suites: Sequence[str] = ()
     where: Sequence[str] = ()
+    tests: Sequence[str] = ()
 
     requires: Sequence[str] = ()
     python: str | None = None

@@ -19,6 +19,7 @@ from harness.errors import Fault, Unsupported
 from harness.matrix import file, values
 from harness.matrix.cells import Cell
 from harness.matrix.model import BUILD, FORMAT, written
+from harness.matrix.project import Project
 
 _SECRET = re.compile(r"(?i)token|secret|passw|credential|auth|(^|_)key$")
 _ROUNDS = 3
@@ -92,17 +93,19 @@ def _keys(subject: Subject, cell: Cell, public: bool) -> dict[str, Any]:
     keys = {
         "python": values.PYTHON not in cell.axes and cell.python,
         "as-of": cell.as_of and written(cell.as_of),
+        "project": cell.project and _project(subject, cell.project, public),
         "requires": [*cell.requires, *(values.CONDA + spec for spec in cell.conda), *wheels],
         "torch-from": cell.variant and cell.torch_from != "pytorch" and cell.torch_from,
         "variants": cell.variant not in (None, file.built_in_variants().get(cuda)) and {cuda: _plain(cell.variant)},
         "builds": builds,
     }
-    # On an axis, two parts would mean the newest patch.
-    exact = {
-        axis: f"=={value}" if axis != values.PYTHON and re.fullmatch(r"\d+(\.\d+)?", value) else value
-        for axis, value in cell.axes.items()
-    }
+    exact = {axis: values.exactly(axis, value) for axis, value in cell.axes.items()}
     return {key: value for key, value in keys.items() if value} | {"matrix": exact}
+
+
+def _project(subject: Subject, project: Project, public: bool) -> str:
+    path = os.path.relpath(project.folder, subject.source) if public else str(project.folder)
+    return path + (f"[{','.join(project.extras)}]" if project.extras else "")
 
 
 def _plain(keys: Any) -> dict[str, Any]:
@@ -137,6 +140,8 @@ def _scenario(subject: Subject, public: bool) -> Mapping[str, Any]:
     keys = _plain(subject.scenario)
     if subject.name == BUILD and subject.scenario.command == subject.suite.scenarios[BUILD].command:
         del keys["command"]
+    if subject.scenario.pytest is not None and not public:
+        keys.setdefault("cwd", ".")
     words = [word for key in ("command", "args") for word in keys.get(key, ()) if named(word)]
     words = [word for word in words if not Path(word).is_absolute()]
     keys |= {key: [placed(w) if w in words else w for w in keys[key]] for key in ("command", "args") if key in keys}
@@ -147,4 +152,4 @@ def _scenario(subject: Subject, public: bool) -> Mapping[str, Any]:
     if secret := [name for name, value in variables if _SECRET.search(name) or re.search(r"://\S*@", value)]:
         keys["env"] = {name: value for name, value in keys["env"].items() if name not in secret}
         keys["pass-env"] = [*keys.get("pass-env", ()), *secret]
-    return {key: value for key, value in keys.items() if value not in ([], {})}
+    return {key: value for key, value in keys.items() if value not in ([], {}) or key == "pytest"}

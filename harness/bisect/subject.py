@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from harness.bisect import foreign, inline
 from harness.bisect.question import Question
 from harness.environments import lock as locks
+from harness.environments.installed import survey
 from harness.environments.locked import PYPI, Environment
 from harness.environments.resolve import TORCH
 from harness.environments.stock import Stock
@@ -27,10 +28,8 @@ from harness.matrix.file import MatrixFile, Suite
 from harness.matrix.model import BUILD, CHECKS, Scenario
 from harness.matrix.requires import Requires, conda_name
 from harness.matrix.wording import reword
-from harness.planning import Planned, Planner, Selection
+from harness.planning import Planner, Selection, only_one
 from harness.progress import Progress, counted
-
-_MOST_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class Subject:
     locked: frozenset[tuple[str, str]] = frozenset()
     """The wheels that the lock has for the two ends. With no date, they say when the table's cells were resolved."""
     notes: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()
 
     def with_builds(self, cell: Cell) -> Cell:
         """A probe compiles what any cell would."""
@@ -77,14 +77,12 @@ def find(question: Question, axis: str | None, stock: Stock, supply: Supply, pro
     cell = _flagged(_requiring(subject.cell, flags), question, subject.suite.variants)
     if axis == values.PYTHON and question.python:
         raise BadInput("--package python chooses each probe's Python. Leave --python out.")
-    cell = dataclasses.replace(
-        cell,
-        axes={name: value for name, value in cell.axes.items() if name != axis},
-        wheels=tuple(wheel for wheel in cell.wheels if wheel.name != axis),
-        aliases={},
-    )
+    cell = dataclasses.replace(cell.without(axis or ""), aliases={})
     suite = dataclasses.replace(subject.suite, scenarios={BUILD: Scenario(command=CHECKS), **subject.suite.scenarios})
-    return dataclasses.replace(subject, cell=cell, suite=suite, scenario=_scenario(subject, question, keys))
+    if question.tests and subject.scenario.pytest is None:
+        raise BadInput(f"--test is for a scenario with `pytest`, and {subject.name} has none. Leave it out.")
+    scenario = _scenario(subject, question, keys)
+    return dataclasses.replace(subject, cell=cell, suite=suite, scenario=scenario, tests=tuple(question.tests))
 
 
 @contextlib.contextmanager
@@ -141,19 +139,7 @@ def _of_scenario(
     planned = [each for each in planned if each.suite.default] or planned
 
     settled = {axis, *_named(flags), question.cuda and values.CUDA, question.python and values.PYTHON}
-    choices: dict[tuple[str, ...], Planned] = {}
-    for each in planned:
-        held = (f"--where {key}={value}" for key, value in each.cell.axes.items() if key not in settled)
-        choices.setdefault((f"--suite {each.suite.name}", *held), each)
-    if len(choices) > 1:
-        shared = set.intersection(*map(set, choices))
-        listed = [" ".join(word for word in choice if word not in shared) for choice in choices]
-        more = "; ..." if len(listed) > _MOST_LISTED else ""
-        raise BadInput(
-            f"`{name}` runs in {len(listed)} cells that could be searched. "
-            f"Choose one: {'; '.join(listed[:_MOST_LISTED])}{more}"
-        )
-    (chosen,) = choices.values()
+    chosen = only_one(planned, "could be searched", settled)
     ends = [each.locked for each in planned if each.cell.axes.get(axis or "") in (question.good, question.bad, None)]
     pins = (pin for end in ends if isinstance(end, Environment) for pin in end.pins if pin.source == PYPI)
     locked = frozenset((pin.name, pin.version) for pin in pins if pin.name != axis)
@@ -172,6 +158,7 @@ def _requiring(cell: Cell, more: Requires) -> Cell:
     return dataclasses.replace(
         cell,
         axes={name: value for name, value in cell.axes.items() if name not in named},
+        commits={name: commit for name, commit in cell.commits.items() if name not in named},
         requires=(*(each for each in cell.requires if builds.project(each) not in named), *more.requirements),
         conda=(*(spec for spec in cell.conda if values.CONDA + conda_name(spec) not in named), *more.conda),
         wheels=(*(wheel for wheel in cell.wheels if wheel.name not in named), *more.wheels),
@@ -205,7 +192,7 @@ def _like_environment(
     subject: Subject, question: Question, stock: Stock, supply: Supply
 ) -> tuple[Subject, dict[str, Any]]:
     """Also returns the scenario's keys that name devices as the caller's shell does."""
-    found = foreign.survey(question.from_env or "", stock.indexes)
+    found = foreign.copied(survey("--from-env", question.from_env or ""), stock.indexes)
     variant = found.variant(subject.suite.variants)
     if found.torch and (question.cuda or (variant and question.torch_from == "conda-forge")):
         found = dataclasses.replace(found, torch=values.version(found.torch.public))
@@ -236,7 +223,7 @@ def _scenario(subject: Subject, question: Question, copied: Mapping[str, Any]) -
     )
     for setting in question.settings:
         key, equals, text = setting.partition("=")
-        if not equals or key in ("when", "known-bad", "script", "command"):
+        if not equals or key in ("when", "known-bad", "script", "command", "pytest"):
             raise BadInput(
                 f"--set {setting} isn't KEY=VALUE for a key that a search uses. Write it as in --set gpus=2."
             )
@@ -256,7 +243,7 @@ def _scenario(subject: Subject, question: Question, copied: Mapping[str, Any]) -
     if question.args:
         # A scenario starts in an empty folder, so a word that names something here has to say where it is.
         named = {word for word in question.args if os.path.isfile(word) or ("/" in word and os.path.isdir(word))}
-        named = set() if "cwd" in keys else named
+        named = set() if keys.keys() & {"cwd", "pytest"} else named
         keys["args"] = [
             from_here(word) + "/" * os.path.isdir(word) if word in named else word for word in question.args
         ]

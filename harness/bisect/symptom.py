@@ -8,9 +8,10 @@ from pathlib import Path
 from harness.bisect.search import Verdict
 from harness.gpus import simulation
 from harness.matrix.model import BUILD
-from harness.results.judge import HANG, Outcome, judge, shows
+from harness.results.judge import Outcome, Result
+from harness.results.tests import judge_all
 from harness.scheduling import output
-from harness.scheduling.job import Attempt, Job
+from harness.scheduling.job import HANG, Attempt, Job
 
 _PASSING_WORDS = {
     r"\.? Did you (mean|forget).*": "",  # Python 3.10 adds these, and
@@ -36,10 +37,15 @@ class Trial:
     """The script's own lines in its first traceback, from the outside in."""
     kernel: bool = False
     """Whether it left the simulator only by putting a GPU to work."""
+    failed: Sequence[str] = ()
+    passed: Sequence[str] = ()
+    """A `pytest` scenario's tests."""
 
 
 def trial(job: Job, attempts: Sequence[Attempt], folder: Path, runtime: str) -> Trial:
-    result = judge(job, attempts, runtime, strict=False)
+    results = judge_all(job, attempts, runtime, strict=False)
+    if (result := results[-1]).test:
+        return _of_tests(job, attempts, results, folder)
     log = folder / result.log
     attempt = next(each for each in attempts if each.log == log.name)
     if attempt.ended not in ("exit", "crash", "timeout"):
@@ -64,11 +70,27 @@ def trial(job: Job, attempts: Sequence[Attempt], folder: Path, runtime: str) -> 
         outcome=outcome,
         reason=reason,
         log=str(log),
-        shows=job.scenario.symptom is not None and shows(job.scenario.symptom, attempt),
+        shows=job.scenario.symptom is not None and attempt.shows(job.scenario.symptom),
         signs=list(dict.fromkeys([*ending, *raised])),
         causes=list(dict.fromkeys(causes)),
         place=next(filter(None, (_lines(each, script) for each in said.raised)), []),
         kernel=bool(attempt.marks) and all(map(simulation.is_work, attempt.marks)),
+    )
+
+
+def _of_tests(job: Job, attempts: Sequence[Attempt], results: Sequence[Result], folder: Path) -> Trial:
+    """The first test to fail stands for the run."""
+    failed = [each for each in results if each.outcome in ("fail", "flaky") and not each.xfail]
+    passed = [each.test or "" for each in results if each.outcome == "pass"]
+    shown = (failed or results)[0]
+    return Trial(
+        outcome="fail" if failed else "pass" if passed else "skip",
+        reason=f"{shown.test}: {shown.reason}" if failed or not passed else "",
+        log=str(folder / shown.log),
+        shows=any(test.failed and test.symptom_seen for each in attempts for test in each.all_tests(job)),
+        signs=[f"{each.test}: {_sign(each.reason)}" for each in failed] or ["no test failed"],
+        failed=[each.test or "" for each in failed],
+        passed=passed,
     )
 
 
@@ -103,6 +125,7 @@ class Symptom:
     """If it was inferred: the first thing to go wrong and how the run ended, both of which must be seen."""
     inferred: bool
     place: Sequence[int] = ()
+    test: str | None = None
 
     @property
     def text(self) -> str:
@@ -110,6 +133,9 @@ class Symptom:
 
     def verdict(self, trial: Trial) -> Verdict:
         shown = bool(self.parts) and set(self.parts) <= set(trial.signs) if self.inferred else trial.shows
+        if self.test and not shown:  # Whatever the other tests did. One that was skipped has shown nothing.
+            ran = any(each == self.test or each.startswith(f"{self.test}::") for each in trial.passed)
+            return Verdict.GOOD if ran else Verdict.UNTESTABLE
         past = not shown and not set(self.parts) & set(trial.signs) and not self.comes_after(trial)
         if trial.outcome == "pass" or (trial.kernel and past):
             return Verdict.GOOD
@@ -133,4 +159,4 @@ def of_ends(good: Sequence[Trial], bad: Sequence[Trial], stated: str | None, ins
     first = failures[0]
     ending = next((sign for sign in first.signs if sign not in harmless), first.signs[0])
     cause = [sign for sign in first.causes if sign not in harmless][:1]
-    return Symptom(list(dict.fromkeys([*cause, ending])), True, first.place)
+    return Symptom(list(dict.fromkeys([*cause, ending])), True, first.place, next(iter(first.failed), None))

@@ -1,6 +1,7 @@
 """Running a probe as any cell is run, and keeping each run so that a search can carry on."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import tempfile
@@ -39,7 +40,7 @@ class Trials:
         self.hidden: set[str] = set()
         self.scenario = subject.scenario
         """As it runs: if modules beside its script had to be `hidden`, that is a copy."""
-        self.gpus = share(subject.scenario, subject.cell.variant is not None, supply, runtime.isolates_gpus).kind
+        self.gpus = share(subject.scenario, subject.cell.has_cuda, supply, runtime.isolates_gpus).kind
         self._executor = Executor(runtime, Leases(supply.gpus, store.cache), store)
         scenario = subject.scenario
         passed = {name: os.environ.get(name) for name in scenario.pass_env}
@@ -76,7 +77,8 @@ class Trials:
             return
         words = scenario.command or ()
         scripts = [source / (scenario.cwd or ".") / word for word in words if word.endswith(".py")]
-        for folder in [*(each.parent for each in scripts), *([source / scenario.cwd] if scenario.cwd else [])]:
+        work = scenario.cwd or ("." if scenario.pytest is not None else None)
+        for folder in [*(each.parent for each in scripts), *([source / work] if work else [])]:
             if found := beside.hiding(folder, package, environment, self._store):
                 raise BadInput(
                     f"{self._subject.name} would import {folder / found[0]}, and not the probes' {package}. "
@@ -89,7 +91,8 @@ class Trials:
         self._store.forget_faults()
         self.uncover(environment)
         planned = planning.Planned(subject.suite, cell, {subject.name: self.scenario}, environment)
-        jobs = planning.jobs(subject.source, [planned], self._supply, runtime.isolates_gpus, 1)
+        jobs = planning.jobs(subject.source, [planned], self._supply, runtime.isolates_gpus, 1, subject.tests)
+        jobs = [dataclasses.replace(job, retries=False) for job in jobs]  # The search does its own repeating.
         if not jobs:
             return Trial("unsupported", f"It compiles nothing, so it has no `{subject.name}`.")
         (self._folder / "probes").mkdir(exist_ok=True)

@@ -56,14 +56,25 @@ def bisect(
     file: options.File = None,
     suite: options.Suites = None,
     where: options.Where = None,
+    tests: options.Tests = None,
     runtime: options.Runtime = RuntimeName.auto,
     base_image: options.BaseImage = None,
     gpus: options.Gpus = "auto",
     form: Annotated[AnswerFormat, Option("--format", help="What goes to standard output.")] = AnswerFormat.table,
+    quiet: options.Quiet = False,
+    verbose: options.Verbose = False,
 ) -> None:
-    """Find the release, the upload or the commit that broke a script, or that fixed it."""
-    from harness import commands
+    """Find the release, the upload or the commit that broke a script, or that fixed it.
+
+    \b
+    Examples:
+      cumatrix bisect repro.py --package urllib3 --good 1.25.11 --bad 2.2.3
+      cumatrix bisect app.py --with flask==2.2.2 --good 2022-09-01 --bad 2024-12-01
+      cumatrix bisect repro.py --repo . --good v1.2 --bad HEAD
+    """
     from harness.bisect.question import Question
+    from harness.commands import bisecting
+    from harness.commands.workspace import RunOptions
 
     question = Question(
         target=target,
@@ -75,6 +86,7 @@ def bisect(
         file=file,
         suites=suite or (),
         where=where or (),
+        tests=tests or (),
         requires=requires or (),
         python=python,
         cuda=cuda,
@@ -89,7 +101,7 @@ def bisect(
         repeat=repeat,
     )
     with options.progress() as progress:
-        raise Exit(commands.bisect(question, commands.RunOptions(runtime, base_image, gpus), form, fresh, progress))
+        raise Exit(bisecting.bisect(question, RunOptions(runtime, base_image, gpus), form, fresh, progress))
 
 
 def compare(
@@ -99,9 +111,17 @@ def compare(
     ] = None,
     file: options.File = None,
     form: options.Format = FormatName.table,
+    quiet: options.Quiet = False,
+    verbose: options.Verbose = False,
 ) -> None:
-    """Show what regressed and what was fixed between two runs, or two values of an axis. Runs nothing."""
-    from harness import commands
+    """Show what regressed and what was fixed between two runs, or two values of an axis. Runs nothing.
+
+    \b
+    Examples:
+      cumatrix compare reports/runs/20260101-020000 reports/runs/20260102-020000
+      cumatrix compare torch 2.4.1 2.5.1
+    """
+    from harness.commands import comparing
 
     with options.progress() as progress:
-        raise Exit(commands.compare(words, run, file.parent if file else Path(), form == FormatName.json, progress))
+        raise Exit(comparing.compare(words, run, file.parent if file else Path(), form == FormatName.json, progress))

@@ -1,7 +1,7 @@
 """What several commands share."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,8 +40,22 @@ BaseImage = Annotated[str | None, Option(metavar="IMAGE", help="The image that D
 Gpus = Annotated[
     str, Option(metavar="WHICH", help="The GPUs to use: auto, all, a count, device=A,B, simulated or none.")
 ]
+Tests = Annotated[
+    list[str] | None, Option("--test", metavar="ID", help="Only this test of a pytest scenario. Can be repeated.")
+]
 Locked = Annotated[bool, Option("--locked", help="Refuse to change the lock.")]
 Format = Annotated[FormatName, Option("--format", help="What goes to standard output.")]
+
+_volume = {"quiet": False, "verbose": False}
+
+
+def _hear(name: str) -> Callable[[bool], None]:
+    """So that the flag works before the command's name as well as after it."""
+    return lambda given: _volume.update({name: given or _volume[name]})
+
+
+Quiet = Annotated[bool, Option("--quiet", "-q", callback=_hear("quiet"), help="Only results and errors.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", callback=_hear("verbose"), help="Each step, and failures' logs.")]
 
 
 @contextmanager
@@ -49,7 +63,7 @@ def progress() -> Iterator["Progress"]:
     from harness.progress import Progress
 
     try:
-        with Progress() as shown:
+        with Progress(**_volume) as shown:
             yield shown
     except KeyboardInterrupt:
         raise Interrupted from None

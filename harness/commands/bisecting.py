@@ -14,13 +14,13 @@ from harness.bisect import dates, ends, holding, reproduce
 from harness.bisect import subject as subjects
 from harness.bisect.answer import Answer
 from harness.bisect.bisection import Bisection
-from harness.bisect.clone import Clone
 from harness.bisect.commits import Commits
 from harness.bisect.inquiry import Inquiry
 from harness.bisect.question import Question
 from harness.bisect.subject import Subject
 from harness.bisect.trials import Trials
 from harness.commands.workspace import RunOptions
+from harness.environments.clone import Clone
 from harness.environments.stock import Stock
 from harness.errors import Fault, Interrupted
 from harness.gpus import supply as supplies
@@ -81,7 +81,7 @@ def bisect(question: Question, options: RunOptions, form: str, fresh: bool, prog
         progress.show(json.dumps(answers.as_json(answer), indent=1))
     if answer.problem:
         for line in (*answer.notes, answer.problem):
-            progress.say(line)
+            progress.warn(line)
     elif form != "json":
         progress.show(answers.markdown(answer) if form == "markdown" else "\n" + answers.table(answer))
     return answer.status

@@ -13,7 +13,7 @@ from harness.gpus import supply as supplies
 from harness.gpus.leases import Leases
 from harness.matrix.model import BUILD
 from harness.planning import Planned, Selection
-from harness.reporting import table
+from harness.reporting import notes
 from harness.reporting.grid import paragraph
 from harness.results.judge import Result, judge
 from harness.runtimes.choose import choose
@@ -25,7 +25,7 @@ from harness.scheduling.job import Refusal
 
 def build(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
     progress, store = workspace.progress, workspace.store
-    planned = workspace.planner.lock(selection, options.locked)
+    planned = workspace.ready(selection, options.locked)
     wanted = {each.locked: each.cell.label for each in planned if isinstance(each.locked, Environment)}
     states: collections.Counter[str] = collections.Counter()
     with contextlib.closing(choose(options.runtime, options.base_image, store, progress)) as runtime:
@@ -36,7 +36,7 @@ def build(workspace: Workspace, selection: Selection, options: RunOptions) -> in
             if result and result.outcome in ("fail", "error"):
                 states[result.outcome] += 1
                 states["unexpected"] += result.outcome == "fail" and not result.expected
-                progress.show(paragraph(f"{each.cell.label}: {table.word(result)}: {result.reason}"))
+                progress.show(paragraph(f"{each.cell.label}: {notes.word(result)}: {result.reason}"))
                 if isinstance(state, Refusal) and state.log:  # There is no run's folder to keep it in.
                     disk.write_text(log := workspace.cache / "logs" / f"{each.cell.id}.log", state.log)
                     progress.show(f"  log: {log}")

@@ -24,6 +24,6 @@ def compare(words: Sequence[str], run: Path | None, beside: Path, as_json: bool,
         case _:
             raise BadInput("Write `cumatrix compare OLD-RUN NEW-RUN`, or `cumatrix compare AXIS OLD NEW [--run RUN]`.")
     if (status := comparing.exit_status(pairs)) == 2:
-        progress.say("No result has a comparable one on the other side, so this shows nothing.")
+        progress.warn("No result has a comparable one on the other side, so this shows nothing.")
     progress.show(json.dumps(comparisons.as_json(pairs), indent=1) if as_json else comparisons.table(pairs))
     return status

@@ -3,14 +3,15 @@
 import collections
 import contextlib
 import datetime
-import json
 import os
 import platform
 from collections.abc import Sequence
 from typing import Any
 
 from harness import __version__, planning
+from harness.commands import in_env
 from harness.commands.workspace import RunOptions, Workspace
+from harness.environments.installed import survey
 from harness.environments.locked import Pin
 from harness.errors import Interrupted
 from harness.gpus import supply as supplies
@@ -22,13 +23,17 @@ from harness.reporting import table
 from harness.reporting.grid import paragraph
 from harness.results import folder as folders
 from harness.results.folder import Run
-from harness.results.judge import Result, exit_status, judge
+from harness.results.judge import Result, exit_status
+from harness.results.tests import judge_all
 from harness.runtimes.choose import choose
+from harness.runtimes.existing import Existing
 from harness.runtimes.protocol import Runtime
 from harness.scheduling.builder import Builder
 from harness.scheduling.execute import Executor
 from harness.scheduling.job import Attempt, Job, Scheduler
 from harness.scheduling.pool import Pool
+
+_LOG_LINES = 60
 
 
 def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
@@ -37,28 +42,40 @@ def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
     if options.out:
         folders.check_unused(options.out)
     supply = supplies.supply(gpus, options.strict, discover)
-    planned = workspace.planner.lock(selection, options.locked)
+    runtime: Runtime
+    if options.in_env:
+        in_env.check(selection, options)
+        installed = survey("--in-env", options.in_env, isolated=True)
+        planned, runtime = in_env.plan(workspace, selection, installed), Existing(store, installed.path)
+        progress.say(f"Runtime: local, in {installed.path} as it stands.")
+    else:
+        planned = workspace.ready(selection, options.locked)
+        runtime = choose(options.runtime, options.base_image, store, progress)
 
-    with contextlib.closing(choose(options.runtime, options.base_image, store, progress)) as runtime:
-        jobs = planning.jobs(workspace.file.folder, planned, supply, runtime.isolates_gpus, options.repeat)
+    with contextlib.closing(runtime):
+        source, isolated = workspace.file.folder, runtime.isolates_gpus
+        jobs = planning.jobs(source, planned, supply, isolated, options.repeat, selection.tests)
+        jobs = in_env.without_downloads(workspace, jobs) if options.in_env else jobs
         if any(job.scenario.gpus or job.gpus != supplies.Share() for job in jobs):
             progress.say(f"GPUs: {supply.why}")
         workers = options.workers or min(len(os.sched_getaffinity(0)), 8)
         progress.say(f"{counted(len(jobs), 'result')} to get in {counted(len(planned), 'cell')}, {workers} at a time.")
         folder = folders.create(options.out, workspace.file.folder)
-        facts = _facts(workspace, planned, jobs, runtime, supply, options)
+        facts = _facts(workspace, planned, jobs, runtime, supply, options) | {"arguments": selection.arguments}
         executor = Executor(runtime, Leases(supply.gpus, workspace.cache), store)
-        pool = Pool(Builder(store, runtime, progress), executor, workers, progress)
+        pool = Pool(
+            (in_env.AsItStands if options.in_env else Builder)(store, runtime, progress), executor, workers, progress
+        )
         finished = _record(pool, jobs, Run(folder, facts, []), options, progress)
 
     status = Interrupted.exit_status if finished.facts["interrupted"] else exit_status(finished.results)
     if status == 2:
-        progress.say("No scenario could run here, so this run shows nothing.")
-    if missing := len(jobs) - len(finished.results):
-        progress.say(f"Interrupted: {missing} of {counted(len(jobs), 'result')} got no verdict.")
+        progress.warn("No scenario could run here, so this run shows nothing.")
+    if missing := len(jobs) - len({result.order for result in finished.results}):
+        progress.warn(f"Interrupted: {missing} of {counted(len(jobs), 'result')} got no verdict.")
     progress.say(f"The run is in {folder}")
     if options.json:
-        progress.show(json.dumps(finished.as_json(), indent=1))
+        progress.show(finished.render())
     footer = progress.say if options.json else progress.show
     left_out = [name for name, suite in workspace.file.suites.items() if not suite.default]
     if left_out and not selection.all and not selection.suites:
@@ -77,13 +94,16 @@ def _record(scheduler: Scheduler, jobs: Sequence[Job], start: Run, options: RunO
             progress.show("\n" + table.suite(Run(start.folder, start.facts, results), suite))
 
     def finished(job: Job, attempts: Sequence[Attempt]) -> None:
-        result = judge(job, attempts, start.facts["runtime"]["name"], options.strict)
-        folders.write_result(start.folder, result)
-        results.append(result)
+        own = judge_all(job, attempts, start.facts["runtime"]["name"], options.strict)
+        folders.write_results(start.folder, own)
+        results.extend(own)
         left[job.suite] -= 1
-        advance(len(results))
+        advance(ended := len(jobs) - left.total())
         if not job.refusal:
-            progress.say(f"[{len(results)}/{len(jobs)}] {table.line(result)}")
+            progress.say(f"[{ended}/{len(jobs)}] {table.line(own)}")
+        if progress.verbose and (failed := next((each for each in own if not each.expected), None)):
+            lines = (start.folder / failed.log).read_text(encoding="utf-8", errors="replace").splitlines()
+            progress.say("\n".join(f"  | {line}" for line in lines[-_LOG_LINES:]))
         if not left[job.suite]:
             show(job.suite)
 
@@ -97,9 +117,9 @@ def _record(scheduler: Scheduler, jobs: Sequence[Job], start: Run, options: RunO
     for suite in dict.fromkeys(result.suite for result in results if left[result.suite]):
         show(suite)
     facts = {**start.facts, "finished": _now(), "interrupted": interrupted}
-    ended = Run(start.folder, facts, folders.read(start.folder).results)
-    folders.write_run(ended)
-    return ended
+    whole = Run(start.folder, facts, sorted(results, key=lambda result: result.order))
+    folders.write_run(whole)
+    return whole
 
 
 def _facts(
@@ -124,6 +144,7 @@ def _facts(
         "finished": None,
         "interrupted": False,
         "strict": options.strict,
+        "in_env": options.in_env,
         "planned": len(jobs),
         "machine": {"system": platform.platform(), "cores": len(os.sched_getaffinity(0))},
         "runtime": {"name": runtime.name, "identity": runtime.identity, "base_image": options.base_image},

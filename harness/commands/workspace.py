@@ -1,12 +1,21 @@
-"""What every command works with."""
+"""What every command that has a matrix file works with."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from harness.environments.stock import Stock
+from harness import disk
+from harness.environments import usage
+from harness.environments.locked import Environment
 from harness.matrix import file as files
-from harness.planning import Planner
+from harness.planning import Planned, Planner, Selection
 from harness.progress import Progress
+
+if TYPE_CHECKING:
+    from harness.environments.stock import Stock
+    from harness.environments.store import Store
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class RunOptions:
     locked: bool = False
     out: Path | None = None
     json: bool = False
+    in_env: str | None = None
 
 
 class Workspace:
@@ -28,6 +38,26 @@ class Workspace:
     def __init__(self, path: Path, progress: Progress) -> None:
         self.file = files.read(path)
         self.progress = progress
-        stock = Stock(progress)
-        self.cache, self.store = stock.cache, stock.store
-        self.planner = Planner(self.file, stock.resolver, progress)
+        self.cache = disk.cache_folder()
+        self.planner = Planner(self.file, lambda lock: self._stock.resolver(lock), progress)
+
+    @functools.cached_property
+    def _stock(self) -> "Stock":
+        from harness.environments.stock import Stock  # Its libraries take longer to import than a plan to make.
+
+        return Stock(self.progress)
+
+    @property
+    def store(self) -> "Store":
+        return self._stock.store
+
+    def ready(self, selection: Selection, locked: bool) -> list[Planned]:
+        """The selected cells, locked, with the project in them."""
+        planned = self.planner.fill(self.planner.lock(selection, locked))
+        self.remember(planned)
+        return planned
+
+    def remember(self, planned: Sequence[Planned]) -> None:
+        """So that `clean` knows of this lock."""
+        used = {each.cell.id: each.locked for each in planned if isinstance(each.locked, Environment)}
+        usage.record(self.cache, self.file.lock_path, used)

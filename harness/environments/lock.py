@@ -25,7 +25,7 @@ class _StoredPin(BaseModel):
     name: _Word
     version: _Word
     build: _Word
-    source: str = Field(pattern=r"^(pypi|file|(conda-forge|pytorch)/\w[\w.-]*)$")
+    source: str = Field(pattern=r"^(pypi|file|project|git|(conda-forge|pytorch)/\w[\w.-]*)$")
     filename: _Word
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
     size: int | None = None

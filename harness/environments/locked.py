@@ -17,8 +17,9 @@ PLATFORM = "linux-64"
 GLIBC = "2.28"
 
 CONDA_FORGE, PYPI, PYTORCH, FILE = "conda-forge", "pypi", "pytorch", "file"
+PROJECT, GIT = "project", "git"
 
-ROLES = ("interpreter", "torch", "toolkit", "built", "rest")
+ROLES = ("interpreter", "torch", "toolkit", "built", "rest", "project")
 
 _TORCH_WHEELS = ("torch", "nvidia-*", "triton", "pytorch-triton")
 
@@ -38,14 +39,14 @@ class Pin:
     version: str
     build: str
     source: str
-    """`pypi`, `file`, `conda-forge/SUBDIR` or `pytorch/TAG`: a name, never an address."""
+    """`pypi`, `file`, `project`, `git`, `conda-forge/SUBDIR` or `pytorch/TAG`: a name, never an address."""
     filename: str
     sha256: str
     size: int | None = None
     distribution: str | None = None
     """The Python distribution that it provides, if any."""
     path: Path | None = field(default=None, compare=False)
-    """Where a `file` lies. The cell knows that; the lock doesn't."""
+    """Where a local one lies. The cell knows that; the lock doesn't."""
     recipe: "Recipe | None" = None
     """How to compile it, if the file is source."""
 
@@ -54,9 +55,13 @@ class Pin:
         return self.source.startswith(CONDA_FORGE)
 
     @property
+    def is_local(self) -> bool:
+        return self.source in (FILE, PROJECT, GIT)
+
+    @property
     def is_loose_source(self) -> bool:
         """Whether uv builds it, with tools that the lock doesn't hold and the cell's date chooses."""
-        return self.build == "source" and not self.recipe
+        return self.build == "source" and not self.recipe and not self.is_local
 
     @property
     def id(self) -> str:
@@ -125,13 +130,16 @@ class Environment:
     def python(self) -> Pin:
         return next(pin for pin in self.layers[0].pins if pin.name == "python")
 
-    @property
+    @cached_property
     def python_series(self) -> str:
         return ".".join(self.python.version.split(".")[:2])
 
     @property
     def interpreter(self) -> "Environment":
         return Environment(self.layers[:1])
+
+    def lowest(self, depth: int | None) -> "Environment":
+        return replace(self, layers=self.layers[:depth])
 
     @property
     def versions(self) -> dict[str, str]:
@@ -172,6 +180,8 @@ def stack(
     """
 
     def role(pin: Pin) -> str:
+        if pin.source == PROJECT:  # It changes with every edit, so nothing lies above it.
+            return "project"
         if pin.recipe:
             return "built"
         if not pin.is_conda:

@@ -5,7 +5,6 @@ import dataclasses
 import datetime
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -13,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from harness.environments import locked
+from harness.environments.checkouts import Checkouts
 from harness.environments.conda import CondaForge, Solution
 from harness.environments.indexes import Indexes
 from harness.environments.locked import Environment, Pin, Recipe, Upload
@@ -49,17 +49,19 @@ class Resolver:
         sources: Sources,
         indexes: Indexes,
         store: Store,
-        cache: Path,
+        checkouts: Checkouts,
         prefer: Collection[str] = (),
         recipes: Collection[Recipe] = (),
     ) -> None:
-        self._indexes, self._store = indexes, store
+        self._indexes, self._store, self.checkouts, cache = indexes, store, checkouts, store.cache
         self._conda = CondaForge(sources, cache, prefer)
         self._wheels = Wheels(sources, indexes, cache)
         self._sdists = Sdists(indexes)
         self._recipes = Recipes(self._conda, self._wheels, recipes)
 
     def releases(self, axis: str, value: str, as_of: datetime.datetime | None) -> list[str]:
+        if values.is_git(value):
+            return [self.checkouts.commit(axis, value)]
         if axis == values.PYTHON or axis.startswith(values.CONDA):
             found = self._conda.releases(axis.removeprefix(values.CONDA), as_of)
         else:
@@ -88,7 +90,7 @@ class Resolver:
                 return self._with_its_torch(cell)
             except Unsupported as error:
                 first = first or error
-                blamed = (name for name in cell.builds if name in re.findall(r"[\w-]+", str(error)))
+                blamed = (name for name in _from_the_index(cell) if name in re.findall(r"[\w-]+", str(error)))
                 choices = {name: self._sdists.candidates(cell, name) for name in blamed}
                 older = [f"{name}!={max(found)}" for name, found in choices.items() if len(found) > 1]
                 if not older or older[0] in cell.requires:
@@ -96,7 +98,7 @@ class Resolver:
                 cell = dataclasses.replace(cell, requires=(*cell.requires, older[0]))
 
     def _with_its_torch(self, cell: Cell) -> Environment:
-        if any(wheel.name == TORCH for wheel in cell.wheels):
+        if any(wheel.name == TORCH for wheel in cell.wheels) or TORCH in cell.commits:
             return self._solve(cell, _Route())
         if pinned := _pinned_torch(cell):
             return self._solve(cell, _route(cell, pinned))
@@ -110,7 +112,7 @@ class Resolver:
             with contextlib.suppress(Unsupported):
                 return self._solve(cell, route)
         raise Unsupported(
-            f"No torch for CUDA {cell.variant.cuda} on Python {cell.python} fits this cell. Add a `torch` axis to "
+            f"No torch for {cell.variant.called} on Python {cell.python} fits this cell. Add a `torch` axis to "
             "see why one doesn't."
         )
 
@@ -151,8 +153,9 @@ class Resolver:
             listed = (self._indexes.files(source, TORCH) or {}).values()
             if route.torch not in {values.version(file.version or "") for file in listed}:
                 raise Unsupported(f"PyTorch's index has no torch {route.torch}.")
+        sdists = {name: self._sdists.newest(cell, name) for name in _from_the_index(cell)}
         return Question(
-            python=self._store.assemble(interpreter) / "bin/python",
+            python=self._store.python(interpreter),
             python_series=interpreter.python_series,
             requirements=cell.requirements(),
             as_of=cell.as_of,
@@ -160,7 +163,9 @@ class Resolver:
             constraints=[f"{TORCH}=={route.torch}"] if route.torch else [],
             provided={p.distribution: p.version for p in solution.pins if p.distribution and values.version(p.version)},
             elsewhere=elsewhere,
-            sdists={name: self._sdists.newest(cell, name) for name in cell.builds},
+            sdists=sdists | self.checkouts.stand_ins(cell, interpreter),
+            extras=cell.project.all_extras if cell.project else (),
+            lowest=cell.lowest,
             prefer=cell.prefer,
             undated=cell.undated,
         )
@@ -187,6 +192,11 @@ class Resolver:
         return limits
 
 
+def _from_the_index(cell: Cell) -> list[str]:
+    own = {*cell.commits, cell.project and cell.project.name}
+    return [name for name in cell.builds if name not in own]
+
+
 def _with_what_is_bound(cell: Cell) -> Cell:
     bound = sorted({name for build in cell.builds.values() for name in build.binds})
     conda = [name.removeprefix(values.CONDA) for name in bound if name.startswith(values.CONDA)]
@@ -206,20 +216,18 @@ def _route(cell: Cell, torch: Version) -> _Route:
     variant = cell.variant
     if torch.local:
         if variant and torch.local != variant.tag:
-            raise Unsupported(f"torch {torch} isn't built for CUDA {variant.cuda}.")
+            raise Unsupported(f"torch {torch} isn't built for {variant.called}.")
         return _Route(torch, pytorch_tag=torch.local)
     if variant is None or _offers(variant.torch.pypi, torch):
         return _Route(torch)
     if cell.torch_from == "conda-forge":
         if not variant.torch.conda_forge:
-            raise Unsupported(f"The variant names no conda-forge build of torch for CUDA {variant.cuda}.")
+            raise Unsupported(f"The variant names no conda-forge build of torch for {variant.called}.")
         return _Route(
             torch, conda=(f"pytorch =={torch} {variant.torch.conda_forge}", *_BINDINGS), toolkit=variant.toolkit
         )
     if not _offers(variant.torch.pytorch, torch):
-        raise Unsupported(
-            f"PyTorch has no torch {torch} for CUDA {variant.cuda}. `torch-from: conda-forge` may have one."
-        )
+        raise Unsupported(f"PyTorch has no torch {torch} for {variant.called}. `torch-from: conda-forge` may have one.")
     return _Route(Version(f"{torch}+{variant.tag}"), pytorch_tag=variant.tag)
 
 

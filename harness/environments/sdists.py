@@ -20,9 +20,9 @@ from harness.environments.locked import PYPI, Pin
 from harness.errors import Fault, Unsupported
 from harness.matrix import values
 from harness.matrix.cells import Cell
+from harness.matrix.project import FIELDS
 
 _WANTED = re.compile(r"[^/]+/(PKG-INFO|pyproject\.toml|(?:[^/]+/)?[^/]+\.egg-info/requires\.txt)")
-_FIELDS = ("Requires-Python", "Requires-Dist", "Provides-Extra")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Sdist:
     metadata: tuple[str, ...]
     """The lines of its metadata that a resolver reads."""
     build_requires: tuple[Requirement, ...]
+    version: str
+    """As a resolver's messages give it."""
 
 
 class Sdists:
@@ -76,14 +78,14 @@ def _describe(pin: Pin, archive: Path) -> Sdist:
     try:
         texts = {Path(name).name: content.decode(errors="replace") for name, content in _members(pin, archive)}
         info = email.message_from_string(texts["PKG-INFO"])
-        metadata = [f"{field}: {value}" for field in _FIELDS for value in info.get_all(field, ())]
+        metadata = [f"{field}: {value}" for field in FIELDS for value in info.get_all(field, ())]
         if "Requires-Dist" not in info:
             metadata += _from_egg_info(texts.get("requires.txt", ""))
         system = tomllib.loads(texts.get("pyproject.toml", "")).get("build-system", {})
         needed = system.get("requires", ["setuptools"])
         if system.get("build-backend", "setuptools").startswith("setuptools"):
             needed.append("wheel")  # Before 70.1 it asks for this only once it runs.
-        return Sdist(pin, tuple(metadata), tuple(map(Requirement, needed)))
+        return Sdist(pin, tuple(metadata), tuple(map(Requirement, needed)), pin.version)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise Fault(f"Can't read the metadata in {pin.filename} ({error}). Check your mirror.") from error
 

@@ -1,7 +1,8 @@
 """The cache, and the indexes that fill it."""
 
 from harness import disk
-from harness.environments import sources
+from harness.environments import sources, usage
+from harness.environments.checkouts import Checkouts
 from harness.environments.indexes import Indexes
 from harness.environments.lock import Lock
 from harness.environments.resolve import Resolver
@@ -12,11 +13,13 @@ from harness.progress import Progress
 class Stock:
     def __init__(self, progress: Progress) -> None:
         self.cache = disk.cache_folder()
+        usage.hold(self.cache)
         self.sources = sources.configure(self.cache)
         self.indexes = Indexes(self.sources)
         self.store = Store(self.cache, self.sources, self.indexes, progress)
+        self.checkouts = Checkouts(self.store, self.sources, progress)
 
     def resolver(self, lock: Lock) -> Resolver:
         """One whose cells share what they can with the lock's."""
         recipes = [pin.recipe for pin in lock.pins() if pin.recipe]
-        return Resolver(self.sources, self.indexes, self.store, self.cache, lock.hashes(), recipes)
+        return Resolver(self.sources, self.indexes, self.store, self.checkouts, lock.hashes(), recipes)

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -23,12 +24,14 @@ _OF_THE_MACHINE = re.compile(
 )
 
 
-def run(sources: Sources, cache: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
+def run(
+    sources: Sources, cache: Path, *arguments: str | Path, variables: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     env = {name: value for name, value in os.environ.items() if name in _KEPT or not name.startswith(_DROPPED)}
     # A variable keeps the mirror's password out of the process list.
     env |= {"UV_DEFAULT_INDEX": sources.pypi, "UV_NO_WRAP": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     settings = ["--no-config", "--no-python-downloads", "--color=never", "--no-progress", f"--cache-dir={cache}"]
-    return interrupt.run([find_uv_bin(), *arguments, *settings], env)
+    return interrupt.run([find_uv_bin(), *arguments, *settings], {**(variables or {}), **env})
 
 
 def complaint(stderr: str) -> str:

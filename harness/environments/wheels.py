@@ -1,5 +1,6 @@
 """Resolving a cell's wheels with uv, at the cell's date."""
 
+import contextlib
 import datetime
 import functools
 import re
@@ -14,11 +15,11 @@ from urllib.parse import unquote, urlsplit
 
 from packaging import tags
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from harness.environments import uv
 from harness.environments.indexes import Indexes
-from harness.environments.locked import FILE, GLIBC, PYPI, Pin
+from harness.environments.locked import FILE, GLIBC, PROJECT, PYPI, Pin
 from harness.environments.sdists import Sdist
 from harness.environments.sources import Sources
 from harness.errors import Fault, Unsupported
@@ -40,9 +41,12 @@ class Question:
     elsewhere: Mapping[str, str] = field(default_factory=dict)
     """The source of each project that isn't to come from PyPI."""
     sdists: Mapping[str, Sdist] = field(default_factory=dict)
-    """The projects that will be compiled."""
+    """The projects that will be built from source."""
     prefer: Mapping[str, str] = field(default_factory=dict)
     undated: Collection[str] = ()
+    extras: Sequence[str] = ()
+    """Those of the user's project."""
+    lowest: bool = False
 
 
 class Wheels:
@@ -69,12 +73,22 @@ class Wheels:
         wanted = [*map(str, question.requirements), *(f"{w.name} @ {w.path.as_uri()}" for w in question.local)]
         # uv can't see what conda installs, so it gets wheels that hold nothing but a name and a version.
         stand_ins = [f"{name} @ {_stand_in(folder, name, v).as_uri()}" for name, v in question.provided.items()]
+        overrides = []
         # Nor can it learn what a source needs without running its setup.py, which may want torch or nvcc.
         for name, sdist in question.sdists.items():
-            stand_ins.append(f"{name} @ {_stand_in(folder, name, sdist.pin.version, sdist.metadata).as_uri()}")
+            address = _stand_in(folder, name, sdist.version, sdist.metadata).as_uri()
+            if sdist.pin.source == PROJECT:  # It stands for every version of itself that another package asks for.
+                overrides.append(f"{name}[{','.join(question.extras)}] @ {address}")
+            else:
+                stand_ins.append(f"{name} @ {address}")
         (folder / "requires.in").write_text("\n".join(wanted), encoding="utf-8")
         (folder / "constraints.txt").write_text("\n".join([*question.constraints, *stand_ins]), encoding="utf-8")
         arguments: list[str | Path] = ["pip", "compile", "requires.in", "--constraints=constraints.txt"]
+        if overrides:
+            (folder / "overrides.txt").write_text("\n".join(overrides), encoding="utf-8")
+            arguments.append("--overrides=overrides.txt")
+        if question.lowest:
+            arguments.append("--resolution=lowest-direct")
         arguments += [f"--directory={folder}", f"--python={question.python}", UV_PLATFORM, "--format=pylock.toml"]
         if question.as_of:
             arguments.append(f"--exclude-newer={question.as_of.isoformat()}")
@@ -99,8 +113,9 @@ class Wheels:
             return Fault("The package index refused a request (401 or 403). Check its credentials.")
         blamed = re.findall(r"([\w.-]+)(?:\[\S*\])?(?:[<>=!~]=?\d| was not found)|no versions? of ([\w.-]+)", reason)
         names = {canonicalize_name(first or second) for first, second in blamed}
+        checkouts = [name for name, sdist in question.sdists.items() if sdist.pin.is_local]
         names |= {canonicalize_name(requirement.name) for requirement in question.requirements}
-        for name in sorted(names - {"python", *question.provided, *question.elsewhere}):
+        for name in sorted(names - {"python", *question.provided, *question.elsewhere, *checkouts}):
             if self._indexes.files(PYPI, name) == {}:
                 return Fault(f"The package index lists {name}, but none of its files. Check your mirror.")
             if question.as_of and name not in question.undated:
@@ -141,6 +156,13 @@ def _filename(file: dict[str, Any]) -> str:
 
 def _build(filename: str) -> str:
     return filename.removesuffix(".whl").split("-", 2)[2] if filename.endswith(".whl") else "source"
+
+
+def fits(filename: str, python_series: str) -> bool:
+    """Whether a file is a wheel for that Python on the lock's platform."""
+    with contextlib.suppress(InvalidWheelFilename):
+        return bool(parse_wheel_filename(filename)[3] & _tag_ranks(python_series).keys())
+    return False
 
 
 @functools.cache

@@ -37,10 +37,12 @@ class Machine:
     usable: tuple[Gpu, ...] = ()
     reordered: bool = False
     """Whether CUDA, which by default counts fastest first, numbers the GPUs otherwise than NVML does."""
+    count: int = 0
+    """With those that a cgroup bars us from."""
 
 
-def discover() -> Machine:
-    """Raises Fault if there are GPUs and their driver doesn't work."""
+def listed() -> Machine:
+    """As NVML alone has it: `usable` are those that aren't partitioned. Raises Fault as `discover` does."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -59,6 +61,13 @@ def discover() -> Machine:
     finally:
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
+    return Machine(driver, tuple(gpus), tuple(whole), count=count)
+
+
+def discover() -> Machine:
+    """Raises Fault if there are GPUs and their driver doesn't work."""
+    machine = listed()
+    gpus, whole, count = machine.gpus, machine.usable, machine.count
     visible = _visible_to_cuda(os.environ) if whole else []
     if whole and not visible and _VISIBLE not in os.environ:
         raise _broken("NVML lists GPUs, and CUDA sees none")
@@ -69,7 +78,7 @@ def discover() -> Machine:
         usable = [replace(gpu, ordinal=counted.index(gpu.uuid)) for gpu in usable if gpu.uuid in counted]
     mixed = len({gpu.name for gpu in usable}) > 1 and len(usable) == count
     reordered = mixed and _visible_to_cuda(unmasked) != [gpu.uuid for gpu in gpus]
-    return Machine(driver, tuple(gpus), tuple(usable), reordered)
+    return replace(machine, usable=tuple(usable), reordered=reordered)
 
 
 def _handle(index: int) -> object | None:

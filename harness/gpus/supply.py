@@ -88,7 +88,8 @@ def _select(option: str, machine: Machine) -> tuple[Gpu, ...]:
     return tuple(gpu for gpu in machine.usable if gpu in chosen)
 
 
-def share(scenario: Scenario, cuda_cell: bool, supply: Supply, isolated: bool) -> Share:
+def share(scenario: Scenario, cuda_cell: bool | None, supply: Supply, isolated: bool) -> Share:
+    """`cuda_cell` is False for the `cpu` variant, and None with no variant."""
     request = scenario.gpus
     if request is None:
         if not cuda_cell or supply.kind != "real":
@@ -96,6 +97,8 @@ def share(scenario: Scenario, cuda_cell: bool, supply: Supply, isolated: bool) -
         request = GpuRequest()
     if request.count == 0 or request.driver == "stub":
         return Share()
+    if cuda_cell is False:
+        return Share(skip="It needs a GPU, and this cell has no CUDA. `when` can leave such cells out.")
     if supply.broken:
         return Share(error=supply.why)
     needs = f"It needs {counted(request.count, 'GPU')}"

@@ -89,6 +89,8 @@ def check(leased: list[str]) -> dict[str, Any]:
     report: dict[str, Any] = {}
     try:
         driver = Driver()
+        with open("/proc/self/maps") as maps:
+            report["library"] = next((line[line.index("/") :].strip() for line in maps if "/libcuda.so" in line), None)
         devices = driver.devices()
         report["uuids"] = [driver.uuid(device) for device in devices]
         report["cuda"] = driver.cuda()

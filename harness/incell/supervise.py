@@ -65,7 +65,7 @@ def check_program(order: dict[str, Any]) -> None:
     """A `pytest` that the cell lacks must not be answered by the system's, which would test other packages."""
     name = order["argv"][0]
     path = os.path.join(order["cwd"], name) if "/" in name else shutil.which(name, path=order["env"]["PATH"])
-    if path and not path.startswith(sys.prefix + "/"):
+    if path and not path.startswith((sys.prefix + "/", order["env"]["PATH"].partition(":")[0] + "/")):
         with open(path, "rb") as program:
             first = program.readline(200)
         follows_path = "/" in name and b"/env " in first
@@ -75,8 +75,11 @@ def check_program(order: dict[str, Any]) -> None:
 
 def supervise(order: dict[str, Any]) -> dict[str, Any]:
     received: list[int] = []
+    attached = order["timeout"] is None  # Someone is at the keyboard, and Ctrl-C is for their command.
     for number in STOPS:
         signal.signal(number, lambda number, frame: received.append(number))
+    if attached:
+        signal.signal(signal.SIGINT, lambda number, frame: None)
     prctl = ctypes.CDLL(None).prctl
     prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     prctl(PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
@@ -86,13 +89,12 @@ def supervise(order: dict[str, Any]) -> dict[str, Any]:
     with open(order["log"], "ab") as log:
         try:
             check_program(order)
-            process = subprocess.Popen(
-                order["argv"], cwd=order["cwd"], env=order["env"], stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            streams: dict[str, Any] = {} if attached else {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            process = subprocess.Popen(order["argv"], cwd=order["cwd"], env=order["env"], **streams)
         except (OSError, ValueError) as error:
             return {"unstarted": str(error)}
     code = None
-    while code is None and not received and time.monotonic() - start < order["timeout"]:
+    while code is None and not received and (attached or time.monotonic() - start < order["timeout"]):
         # Reaping orphans too keeps their zombies from looking alive to the command.
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == process.pid:

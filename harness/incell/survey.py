@@ -34,8 +34,8 @@ def survey() -> dict[str, Any]:
             record = json.loads(text(path))
             conda[record["name"]] = [record["version"], "conda-forge" in str(record.get("channel"))]
     cuda = re.search(r"^cuda\b.*= *['\"](\d+\.\d+)", torch, re.MULTILINE)
-    python = ".".join(map(str, sys.version_info[:2]))
-    return {"python": python, "distributions": distributions, "conda": conda, "cuda": cuda and cuda[1]}
+    facts = {"python": ".".join(map(str, sys.version_info[:3])), "executable": sys.executable}
+    return {**facts, "distributions": distributions, "conda": conda, "cuda": cuda and cuda[1]}
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from harness.errors import BadInput
 from harness.matrix import matcher, values
 from harness.matrix.file import Suite, Typed
 from harness.matrix.model import Build, TorchFrom, Variant
+from harness.matrix.project import Project
 from harness.matrix.requires import LocalWheel, conda_name
 
 MOST_CELLS = 20_000
@@ -43,6 +44,11 @@ class Cell:
     """Versions of wheels to keep wherever the requirements allow them."""
     undated: tuple[str, ...] = ()
     """Projects that `as_of` doesn't hold back."""
+    project: Project | None = None
+    commits: Mapping[str, str] = field(default_factory=dict)
+    """What each axis that names a repository came to."""
+    lowest: bool = False
+    """Whether to take the oldest release of each of its own requirements."""
 
     @cached_property
     def id(self) -> str:
@@ -51,12 +57,22 @@ class Cell:
         wheels = sorted(wheel.sha256 for wheel in self.wheels)
         inputs = [dict(self.axes), sorted(self.requires), sorted(self.conda), wheels, self.as_of, variant]
         builds = {name: build.model_dump(exclude_defaults=True) for name, build in self.builds.items()}
-        held = [{"prefer": dict(self.prefer), "undated": self.undated}] if self.prefer or self.undated else []
+        held: list[object] = (
+            [{"prefer": dict(self.prefer), "undated": self.undated}] if self.prefer or self.undated else []
+        )
+        if self.project or self.commits or self.lowest:
+            tools = self.project and self.project.name in builds and self.project.build_requires
+            held.append({"checkouts": [self.project and self.project.identity, tools, self.commits, self.lowest]})
         return disk.digest([self.python, *inputs, *([builds] if builds else []), *held])
 
     @property
     def label(self) -> str:
         return describe(self.axes) or f"python {self.python}"
+
+    @property
+    def has_cuda(self) -> bool | None:
+        """None if it names no variant, and so has whatever its wheels bring."""
+        return None if self.variant is None else self.variant.cuda is not None
 
     @property
     def facts(self) -> matcher.Facts:
@@ -79,8 +95,21 @@ class Cell:
                 kept.append(requirement)
         for axis, value in self.packages.items():
             if value != values.NONE and not axis.startswith(values.CONDA):
-                kept.append(Requirement(f"{axis}[{','.join(sorted(extras.get(axis, ())))}]=={value}"))
-        return kept
+                pinned = "" if axis in self.commits else f"=={value}"
+                kept.append(Requirement(f"{axis}[{','.join(sorted(extras.get(axis, ())))}]{pinned}"))
+        return kept + ([Requirement(self.project.name)] if self.project else [])
+
+    def without(self, name: str) -> "Cell":
+        """With nothing but a requirement to say where that package comes from."""
+        own = self.project if self.project and self.project.name == name else None
+        return replace(
+            self,
+            axes={axis: value for axis, value in self.axes.items() if axis != name},
+            commits={axis: commit for axis, commit in self.commits.items() if axis != name},
+            wheels=tuple(wheel for wheel in self.wheels if wheel.name != name),
+            requires=(*self.requires, f"{name}[{','.join(own.extras)}]") if own else self.requires,
+            project=None if own else self.project,
+        )
 
     def wants(self, name: str) -> list[Requirement]:
         """Its own requirements on one project, less those whose marker is for another Python."""
@@ -100,18 +129,27 @@ class Cell:
 
 def describe(axes: Mapping[str, str]) -> str:
     return ", ".join(
-        value if name == values.CUDA and value != values.NONE else f"{name} {value}" for name, value in axes.items()
+        value if name == values.CUDA and value != values.NONE else f"{name} {short(value)}"
+        for name, value in axes.items()
     )
+
+
+def short(value: str) -> str:
+    return f"git@{values.git_parts(value)[1][:20]}" if values.is_git(value) else value
 
 
 def expand(suite: Suite, default_python: str, releases: Expand) -> list[Cell]:
     """A suite's cells, in the file's order: the product of its axes less `exclude`, then `include`."""
 
+    commits: dict[str, str] = {}
+
     def choices(name: str, typed: Sequence[Typed]) -> dict[str, tuple[str, ...]]:
         chosen: dict[str, tuple[str, ...]] = {}
         for value, where in typed:
             settled = values.settled(name, value)
-            found = [settled] if settled else releases(name, value, suite.as_of)
+            found = [settled] if settled else releases(name, value, None if values.is_git(value) else suite.as_of)
+            if values.is_git(value):  # The axis keeps the name, so that runs of a moving branch can be compared.
+                commits[value], found = found[0], [value]
             if not found:
                 date = f" by {suite.as_of:%Y-%m-%d}" if suite.as_of else ""
                 raise BadInput(
@@ -140,6 +178,8 @@ def expand(suite: Suite, default_python: str, releases: Expand) -> list[Cell]:
                 variant=suite.variants.get(point.get(values.CUDA, "")),
                 torch_from=suite.torch_from,
                 aliases={name: chosen[name][value] for name, value in point.items()},
+                project=suite.project,
+                commits={name: commits[value] for name, value in point.items() if value in commits},
             )
             if suite.builds:
                 sources = suite.builds.keys() - {wheel.name for wheel in wheels}

@@ -32,6 +32,7 @@ class Document:
         self._lines: dict[Place, int] = {(): 1}
         self._mistakes: dict[tuple[int, str], None] = {}
         self._values = 0
+        self._aside: list[Place] = []
         self.data = self._plain(self._compose(self._text() if text is None else text), ())
 
     def where(self, place: Place) -> str:
@@ -43,6 +44,33 @@ class Document:
 
     def mistake(self, place: Place, message: str) -> None:
         self._mistakes[self._line(place), message] = None
+
+    def mistake_at(self, where: str, message: str) -> None:
+        self._mistakes[int(where.rpartition(":")[2]), message] = None
+
+    @property
+    def mistaken(self) -> bool:
+        return bool(self._mistakes)
+
+    def set_aside(self, place: Place) -> None:
+        """Delete the innermost key on the way to a place. An item of a list stays, or the others would move."""
+        holder, last = self.data, None
+        for depth, part in enumerate(place):
+            if not isinstance(holder, dict) or part not in holder:
+                break
+            last, holder = (holder, place[: depth + 1]), holder[part]
+        if last:
+            del last[0][last[1][-1]]
+            self._aside.append(last[1])
+
+    def incomplete(self, under: str | None = None) -> bool:
+        """Whether anything was set aside, at all or under that key."""
+        return any(under is None or under in place for place in self._aside)
+
+    def lost(self, axis: str) -> bool:
+        """Whether that axis may be in what was set aside: itself, `include`, or a misspelt or broken `matrix`."""
+        keys = [str(place[-1]) for place in self._aside]
+        return bool({axis, "include"} & set(keys) or difflib.get_close_matches("matrix", keys, cutoff=0.7))
 
     def raise_mistakes(self) -> None:
         if self._mistakes:

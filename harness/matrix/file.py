@@ -15,14 +15,17 @@ from pydantic import ValidationError
 
 from harness import disk
 from harness.errors import BadInput
-from harness.matrix import builds, values
+from harness.matrix import builds, project, values
 from harness.matrix.document import Document, Place, suggest
 from harness.matrix.matcher import Rule
-from harness.matrix.model import BUILD, CHECKS, Build, FileKeys, Scenario, SuiteKeys, TorchFrom, Variant
+from harness.matrix.model import BUILD, CHECKS, TEST, Build, FileKeys, Scenario, SuiteKeys, TorchFrom, Variant
+from harness.matrix.project import Project
 from harness.matrix.requires import LocalWheel, Requires, conda_spec
 from harness.matrix.wording import reword
 
 ONLY_SUITE = "default"
+
+_TURNS = 4
 
 
 class Typed(NamedTuple):
@@ -48,6 +51,7 @@ class Suite:
     exclude: tuple[Rule, ...] = ()
     include: tuple[Mapping[str, Sequence[Typed]], ...] = ()
     scenarios: Mapping[str, Scenario] = field(default_factory=dict)
+    project: Project | None = None
     packages_named: tuple[Typed, ...] = ()
     """Names in `when` and `known-bad` that are no axis, which only the lock can vouch for."""
 
@@ -84,6 +88,10 @@ def read(path: Path) -> MatrixFile:
     _check_builds_are_used(document, keys, (), list(suites.values()))
     for name, own in keys.suites.items():
         _check_builds_are_used(document, own, ("suites", name), [suites[name]])
+    for suite in suites.values() if document.mistaken else ():  # With a mistake there will be no lock to ask.
+        for name, where in suite.packages_named:
+            if close := difflib.get_close_matches(name, suite.axis_names, n=1, cutoff=0.75):
+                document.mistake_at(where, f"`{name}` is no axis. Did you mean `{close[0]}`?")
     document.raise_mistakes()
     return MatrixFile(path, suites)
 
@@ -102,6 +110,14 @@ def built_in_builds() -> dict[str, Build]:
     return found
 
 
+def requirements_of(entries: Sequence[str], folder: Path) -> list[str]:
+    """The plain requirements among what `requires` can hold. Raises ValueError."""
+    found = Requires()
+    for entry in entries:
+        found.add(entry, folder)
+    return found.requirements
+
+
 def no_such_variant(typed: str, known: Collection[str]) -> str:
     meant = "cu" + typed.lower().removeprefix("cuda").removeprefix("cu").replace(".", "")
     listed = f"Use one of {', '.join(known)}, or describe it under `variants`."
@@ -111,8 +127,9 @@ def no_such_variant(typed: str, known: Collection[str]) -> str:
 def _check_builds_are_used(document: Document, keys: SuiteKeys, place: Place, suites: Sequence[Suite]) -> None:
     """With a misspelt name, the package would be installed without its build, and in silence."""
     named = {name for suite in suites for name in (*suite.axis_names, *map(builds.project, suite.requires))}
+    named |= {suite.project.name for suite in suites if suite.project}
     for name in keys.builds:
-        if canonicalize_name(name) not in named - {values.PYTHON, values.CUDA}:
+        if canonicalize_name(name) not in named - {values.PYTHON, values.CUDA} and not document.incomplete():
             way_out = "Add it to one of them, or correct the name."
             document.mistake((*place, "builds", name), f"no axis and no `requires` names `{name}`. {way_out}")
 
@@ -121,14 +138,18 @@ def _validate(document: Document) -> FileKeys:
     if not isinstance(document.data, dict):
         found = "is empty" if document.data is None else "holds no keys"
         raise BadInput(f"{document.where(())}: the file {found}. It needs `matrix:` and `scenarios:`.")
-    try:
-        return FileKeys.model_validate(document.data)
-    except ValidationError as errors:
-        for error in errors.errors():
-            place = tuple(part for part in error["loc"] if part != "[key]")
-            document.mistake(place, reword({**error, "loc": place}))
-        document.raise_mistakes()
-        raise
+    for turn in range(_TURNS):
+        try:
+            return FileKeys.model_validate(document.data)
+        except ValidationError as errors:
+            # What is wrong is set aside, so that the rest can be checked too. What only follows from that isn't told.
+            for error in errors.errors():
+                place = tuple(part for part in error["loc"] if part != "[key]")
+                if turn == 0:
+                    document.mistake(place, reword({**error, "loc": place}))
+                document.set_aside(place)
+    document.raise_mistakes()
+    raise AssertionError("unreachable: the first turn found a mistake")
 
 
 class _SuiteReader:
@@ -154,8 +175,9 @@ class _SuiteReader:
                     with self._checking((*place, "variants", variant_name, "toolkit", index)):
                         conda_spec(spec)
             for package, build in keys.builds.items():
-                with self._checking((*place, "builds", package)):
-                    self._builds[canonicalize_name(package)] = builds.whole(build, built_in_builds())
+                if not self._document.incomplete(package):
+                    with self._checking((*place, "builds", package)):
+                        self._builds[canonicalize_name(package)] = builds.whole(build, built_in_builds())
 
         matrix, at = self._inherited("matrix")
         axes = self._axes(matrix.model_extra, at)
@@ -165,10 +187,13 @@ class _SuiteReader:
         exclude = self._rules(matrix.exclude, (*at, "exclude"), any_package=False)
 
         listed, at = self._inherited("scenarios")
-        if not listed:
+        if not listed and not self._document.incomplete():
             self._document.mistake(at, "there is nothing to run. Add `scenarios: {NAME: {script: FILE}}`.")
         scenarios = {key: self._scenario(scenario, (*at, key)) for key, scenario in listed.items()}
-        named = {*self._names, *map(builds.project, requires.requirements)}
+        own = self._project()
+        named = {*self._names, *map(builds.project, requires.requirements), *([own.name] if own else [])}
+        if any(scenario.pytest is not None for scenario in scenarios.values()) and "pytest" not in named:
+            requires.requirements.append("pytest")
         used = {package: build for package, build in self._builds.items() if build and package in named}
         if used:
             if BUILD in scenarios and scenarios[BUILD].command != CHECKS:
@@ -191,8 +216,19 @@ class _SuiteReader:
             exclude=exclude,
             include=tuple(include),
             scenarios=scenarios,
+            project=own,
             packages_named=tuple(self._packages_named),
         )
+
+    def _project(self) -> Project | None:
+        typed, at = self._inherited("project")
+        if typed not in (None, values.NONE):
+            with self._checking(at):
+                found = project.named(typed, self._folder)
+                if found.name in self._names:
+                    raise ValueError(f"`{found.name}` is both the project and an axis. Keep one of them.")
+                return found
+        return None
 
     def _inherited(self, key: str) -> tuple[Any, Place]:
         if key in self._top.model_fields_set - self._own.model_fields_set:
@@ -208,7 +244,8 @@ class _SuiteReader:
 
     def _value(self, name: str, typed: str) -> str:
         value = values.axis_value(name, typed)
-        if name == values.CUDA and value not in (values.NONE, *self._variants):
+        known = (values.NONE, *self._variants)
+        if name == values.CUDA and value not in known and not self._document.incomplete("variants"):
             raise ValueError(no_such_variant(typed, self._variants))
         return value
 
@@ -231,25 +268,31 @@ class _SuiteReader:
         return axes
 
     def _whole(self, cell: dict[str, list[Typed]], place: Place) -> dict[str, list[Typed]]:
+        if self._document.incomplete("matrix"):
+            return cell
         if unknown := [name for name in cell if name not in self._names]:
             self._document.mistake(place, f"`{unknown[0]}` is no axis. {suggest(unknown[0], self._names)}")
         elif missing := [f"`{name}`" for name in self._names if name not in cell]:
             self._document.mistake(place, f"`include` adds whole cells. Give this one {' and '.join(missing)} too.")
         return {name: cell.get(name, []) for name in self._names}
 
-    def _rules(self, typed: Sequence[Rule], place: Place, any_package: bool) -> tuple[Rule, ...]:
+    def _rules(self, typed: Sequence[Rule], place: Place, any_package: bool, tests: bool = False) -> tuple[Rule, ...]:
         rules: list[dict[str, tuple[str, ...]]] = [{} for _ in typed]
         for index, rule in enumerate(typed):
             for key, patterns in rule.items():
                 here = self._document.nearest((*place, index, key), (*place, key))
                 with self._checking(here):
                     name = values.axis_name(key)
-                    if name == "test":
-                        raise ValueError("`test` needs `pytest` scenarios, which this version lacks. Delete it.")
                     if not patterns:
                         raise ValueError(f"`{key}` is empty, so nothing matches. Give it a value.")
-                    if name not in (*self._names, values.PYTHON):
-                        if not any_package or difflib.get_close_matches(name, self._names, cutoff=0.92):
+                    if name == TEST:
+                        if not tests:
+                            raise ValueError("only a `pytest` scenario's `known-bad` can name a `test`. Delete it.")
+                        rules[index][name] = tuple(patterns)
+                        continue
+                    if name not in (*self._names, values.PYTHON) and not self._document.lost(key):
+                        swapped = any(sorted(name) == sorted(axis) for axis in self._names)
+                        if not any_package or swapped or difflib.get_close_matches(name, self._names, cutoff=0.92):
                             raise ValueError(f"`{key}` is no axis. {suggest(key, [*self._names, values.PYTHON])}")
                         if values.NONE not in patterns:
                             self._packages_named.append(Typed(name, self._document.where(here)))
@@ -265,10 +308,19 @@ class _SuiteReader:
         match scenario.command:
             case ("python" | "python3", script, *_) if script.endswith(".py"):
                 paths.append((("command",), os.path.join(scenario.cwd or "", script), Path.is_file))
+        # Only a first word is surely a path: a later one may be an option's value.
+        first = (scenario.pytest or ("-",))[0]
+        if not first.startswith(("-", "@")) and "--pyargs" not in (scenario.pytest or ()):
+            paths.append((("pytest",), os.path.join(scenario.cwd or "", first.partition("::")[0]), Path.exists))
         for key, path, exists in paths:
             if path is not None and not exists(self._folder / path):
-                noun = {"command": "script", "cwd": "folder", "inputs": "input"}.get(str(key[0]), key[0])
-                self._document.mistake((*place, *key), f"there is no {noun} `{path}`. {self._near(path)}")
+                noun = {"command": "script", "cwd": "folder", "inputs": "input", "pytest": "file or folder"}.get(
+                    str(key[0]), key[0]
+                )
+                way_out = self._near(path)
+                if key == ("pytest",) and " " in first:
+                    way_out = "No shell splits it: write a list of words, as in `[tests, -x]`."
+                self._document.mistake((*place, *key), f"there is no {noun} `{path}`. {way_out}")
         if scenario.command and len(scenario.command) == 1 and " " in scenario.command[0]:
             self._document.mistake(
                 (*place, "command"), "no shell splits a command. Write a list of words, as in `[python, -V]`."
@@ -278,7 +330,9 @@ class _SuiteReader:
                 (*place, idle[0]), f"`{BUILD}` compiles and checks every source build, so it takes no `{idle[0]}`."
             )
         when = self._rules(scenario.when, (*place, "when"), any_package=True)
-        known_bad = self._rules(scenario.known_bad, (*place, "known-bad"), any_package=True)
+        known_bad = self._rules(
+            scenario.known_bad, (*place, "known-bad"), any_package=True, tests=scenario.pytest is not None
+        )
         return scenario.model_copy(update={"when": when, "known_bad": known_bad})
 
     def _near(self, path: str) -> str:

@@ -22,7 +22,7 @@ def matches(rule: Rule, facts: Facts) -> bool:
 def _holds(name: str, pattern: str, known: Sequence[str]) -> bool:
     if pattern in known:
         return True
-    if name == values.CUDA or pattern in (values.NONE, values.OLDEST, values.LATEST):
+    if name == values.CUDA or pattern in (values.NONE, values.OLDEST, values.LATEST) or values.is_git(pattern):
         return False
     # A Python is 3.10 to a rule that speaks of minor versions, and its locked patch to one that names a patch.
     exact = name == values.PYTHON and re.search(r"\d\.\d+\.\d", pattern) and values.version(known[-1])

@@ -17,6 +17,9 @@ FORMAT = 1
 BUILD = "build"
 """The scenario that every cell with a source build has."""
 
+TEST = "test"
+"""The key by which `known-bad` names single tests."""
+
 CHECKS = ("python", "-c", "")
 """Stands for the checks of a cell's builds, as the command of a `build` scenario that gives none."""
 
@@ -57,9 +60,11 @@ def _specifier(text: str) -> str:
         raise ValueError(f'`{text}` is no specifier. Write one such as ">=1.13,<2.1".') from None
 
 
-def _cuda(text: str) -> str:
+def _cuda(text: str | None) -> str | None:
+    if text is None or text == values.NONE:
+        return None
     if not re.fullmatch(r"\d+\.\d+", text):
-        raise ValueError(f"`{text}` is no CUDA release. Give two parts, such as 11.8.")
+        raise ValueError(f"`{text}` is no CUDA release. Give two parts, such as 11.8, or `none`.")
     return text
 
 
@@ -135,14 +140,6 @@ def _implicit_build(scenarios: Any) -> Any:
     return scenarios
 
 
-def _unavailable(what: str, instead: str) -> BeforeValidator:
-    def refuse(value: Any) -> None:
-        if value is not None:
-            raise ValueError(f"this version of cumatrix has no {what}. {instead}")
-
-    return BeforeValidator(refuse)
-
-
 Name = Annotated[str, AfterValidator(_name)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Specifier = Annotated[str, AfterValidator(_specifier)]
@@ -185,7 +182,7 @@ class GpuRequest(Keys):
 class Scenario(Keys):
     script: str | None = None
     command: Annotated[Texts, Field(min_length=1)] | None = None
-    pytest: Annotated[None, _unavailable("`pytest` scenarios", "Use `command: [python, -m, pytest]`.")] = None
+    pytest: Texts | None = None
     args: Texts = ()
     cwd: str | None = None
     env: dict[Variable, str] = Field(default_factory=dict)
@@ -202,8 +199,8 @@ class Scenario(Keys):
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
-        if (self.script is None) == (self.command is None):
-            raise ValueError("a scenario runs one thing. Give it either `script` or `command`.")
+        if [self.script, self.command, self.pytest].count(None) != 2:
+            raise ValueError("a scenario runs one thing. Give it one of `script`, `command` and `pytest`.")
         return self
 
 
@@ -216,14 +213,18 @@ class TorchBuilds(Keys):
 
 
 class Variant(Keys):
-    cuda: Annotated[str, AfterValidator(_cuda)]
+    cuda: Annotated[str | None, AfterValidator(_cuda)]
     toolkit: Texts = ()
     torch: TorchBuilds = Field(default_factory=TorchBuilds)
 
     @property
     def tag(self) -> str:
         """PyTorch's name for this CUDA, in its index and in its wheels' versions."""
-        return "cu" + self.cuda.replace(".", "")
+        return "cu" + self.cuda.replace(".", "") if self.cuda else "cpu"
+
+    @property
+    def called(self) -> str:
+        return f"CUDA {self.cuda}" if self.cuda else "CPUs alone"
 
 
 class Build(Keys):
@@ -255,7 +256,7 @@ class SuiteKeys(Keys):
     matrix: Axes = Field(default_factory=Axes)
     builds: dict[Name, Annotated[Build, BeforeValidator(_like_alone)]] = Field(default_factory=dict)
     scenarios: Annotated[dict[Name, Scenario], BeforeValidator(_implicit_build)] = Field(default_factory=dict)
-    project: Annotated[None, _unavailable("`project`", "Build a wheel, and name its file in `requires`.")] = None
+    project: str | None = None
 
 
 class FileKeys(SuiteKeys):

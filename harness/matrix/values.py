@@ -34,8 +34,14 @@ def axis_value(name: str, typed: str) -> str:
     text = typed.strip()
     if name == CUDA or text.lower() in (NONE, OLDEST, LATEST):
         return text.lower()
-    if text.startswith("git+"):
-        raise ValueError(f"`{name}` can't come from git in this version of cumatrix. Give a released version.")
+    if is_git(text):
+        if name == PYTHON or name.startswith(CONDA):
+            raise ValueError(f"`{name}` can't come from git. Give a released version.")
+        if not re.fullmatch(r"git\+(https?|ssh|git|file)://\S.*", text):
+            raise ValueError(f"`{typed}` is no repository. Write git+URL@REF, as in git+https://HOST/NAME@main.")
+        if re.match(r"git\+https?://[^/]*@", text):
+            raise ValueError("a password in a URL would end up in the lock. Give it to git's credential helper.")
+        return text
     if number := version(text):
         return str(number)
     with contextlib.suppress(InvalidSpecifier):
@@ -48,6 +54,17 @@ def axis_value(name: str, typed: str) -> str:
     )
 
 
+def is_git(value: str) -> bool:
+    return value.startswith("git+")
+
+
+def git_parts(value: str) -> tuple[str, str]:
+    """The address, with any `#subdirectory=`, and the ref."""
+    url, mark, fragment = value.partition("#")
+    found = re.fullmatch(r"(git\+\w+://[^/]*/[^@]*)@(.+)", url)
+    return (found[1] if found else url) + mark + fragment, found[2] if found else "HEAD"
+
+
 def as_specifier(value: str) -> SpecifierSet:
     """The releases that a version or a specifier stands for. A version of two parts is its whole series."""
     number = version(value)
@@ -56,11 +73,16 @@ def as_specifier(value: str) -> SpecifierSet:
     return SpecifierSet(f"=={value}.*" if re.fullmatch(r"\d+(\.\d+)?", value) else f"=={value}")
 
 
+def exactly(name: str, value: str) -> str:
+    """How to write one release on an axis, where two parts would mean the newest patch."""
+    return f"=={value}" if name != PYTHON and re.fullmatch(r"\d+(\.\d+)?", value) else value
+
+
 def settled(name: str, value: str) -> str | None:
     """What a value comes to, if that can be told without asking an index."""
     if name == CUDA or value == NONE:
         return value
-    if value in (OLDEST, LATEST):
+    if value in (OLDEST, LATEST) or is_git(value):
         return None
     if name == PYTHON and version(value) and "." in value:
         return value  # The lock holds the patch; the axis keeps the name by which people know a Python.

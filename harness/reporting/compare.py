@@ -11,6 +11,8 @@ from harness.results.judge import Result
 
 FORMAT = 1
 
+_MOST_NAMED = 30
+
 
 def as_json(pairs: Sequence[Pair]) -> dict[str, Any]:
     def side(result: Result | None) -> dict[str, Any] | None:
@@ -37,7 +39,9 @@ def table(pairs: Sequence[Pair]) -> str:
                 stories[pair.why, _changes(pair)].append(_line(pair, several_suites))
         lines = []
         for (why, changes), named in stories.items():
-            lines += [paragraph(line, 2) for line in named] + [paragraph(line, 6) for line in (why, changes) if line]
+            more = [f"and {len(named) - _MOST_NAMED} more"] if len(named) > _MOST_NAMED else []
+            lines += [paragraph(line, 2) for line in (*named[:_MOST_NAMED], *more)]
+            lines += [paragraph(line, 6) for line in (why, changes) if line]
         if lines:
             parts.append("\n".join([group.upper() if group == "regressed" else group, *lines]))
     return "\n\n".join([*parts, summary(pairs)])
@@ -59,6 +63,7 @@ def _line(pair: Pair, with_suite: bool) -> str:
         axis: value if before[axis] == value else f"{before[axis]} -> {value}" for axis, value in result.axes.items()
     }
     name = f"{result.suite}/{result.scenario}" if with_suite else result.scenario
+    name += f" {result.test}" if result.test else ""
     return f"{name}{f' in {describe(axes)}' if axes else ''}: {outcome(pair.old)} -> {outcome(pair.new)}"
 
 

@@ -2,9 +2,11 @@
 
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import tabulate
+
+from harness.matrix import values
 
 WIDTH = 100
 
@@ -44,3 +46,12 @@ def machine_options(runtime: str, gpus: str, base_image: str | None) -> list[str
     """What a command needs in order to run where a result was got."""
     words = ["--runtime", runtime] + (["--gpus", "simulated"] if gpus == "simulated" else [])
     return words + (["--base-image", base_image] if base_image and runtime != "local" else [])
+
+
+def where_options(axes: Mapping[str, str]) -> list[str]:
+    """What selects that cell alone."""
+    return [
+        word
+        for axis, value in axes.items()
+        for word in ("--where", f"{axis}={values.exactly(axis, value)}".replace("===", "=="))
+    ]

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.environments.locked import Environment
+from harness.matrix.cells import short
 from harness.planning import Planned
 from harness.progress import counted
-from harness.reporting.grid import grid, paragraph
+from harness.reporting.grid import grid, paragraph, where_options
 from harness.scheduling.job import Refusal
 
 FORMAT = 1
@@ -25,6 +26,7 @@ def as_json(planned: Sequence[Planned]) -> dict[str, Any]:
             "suite": each.suite.name,
             "axes": dict(each.cell.axes),
             "python": each.cell.python,
+            "arguments": ["--suite", each.suite.name, *where_options(each.cell.axes)],
             "scenarios": list(each.applicable()),
             "state": _state(each),
             "reason": each.locked.reason if isinstance(each.locked, Refusal) else None,
@@ -41,7 +43,7 @@ def table(planned: Sequence[Planned]) -> str:
         cells = list(group)
         axes = list(cells[0].cell.axes)
         scenarios = dict.fromkeys(scenario for each in cells for scenario in each.applicable())
-        rows = [[*each.cell.axes.values(), _state(each), str(len(each.applicable()))] for each in cells]
+        rows = [[*map(short, each.cell.axes.values()), _state(each), str(len(each.applicable()))] for each in cells]
         parts += [paragraph(f"{name}: {', '.join(scenarios)}"), grid([*axes, "lock", "scenarios"], rows, len(axes))]
         parts += [paragraph(f"{c.cell.label}: {c.locked.reason}") for c in cells if isinstance(c.locked, Refusal)]
     results = sum(len(each.applicable()) for each in planned)

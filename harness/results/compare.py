@@ -1,7 +1,8 @@
 """Two runs, or two values of an axis in one run, result by result."""
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from harness.errors import BadInput
@@ -84,11 +85,25 @@ def _paired(
     for key in keys:
         known = {key(result): result for result in before}
         partners = {n: known[key(result)] for n, result in enumerate(after) if key(result) in known} | partners
+    # A cell that no longer resolves, or a file that can't be collected, has one result where its tests had many.
+    for key in keys:
+        passed = {key(replace(result, test=None)): result for result in before if result.outcome == "pass"}
+        passed |= {
+            key(replace(each, test=each.test.partition("::")[0])): each
+            for each in before
+            if each.test and each.outcome == "pass"
+        }
+        partners = {n: passed[key(result)] for n, result in enumerate(after) if key(result) in passed} | partners
+
+    @functools.cache
+    def differing(old: str | None, new: str | None) -> list[changes.Change]:
+        sides = old_run.environment(old), new_run.environment(new)
+        return changes.differences(*sides) if all(sides) else []
+
     pairs = []
     for n, new in enumerate(after):
         if old := partners.get(n):
-            sides = old_run.packages(old), new_run.packages(new)
-            pairs.append(Pair(old, new, *_judged(old, new), changes.differences(*sides) if all(sides) else []))
+            pairs.append(Pair(old, new, *_judged(old, new), differing(old.environment, new.environment)))
         else:
             pairs.append(Pair(None, new, "not comparable", "It has no result on the old side.", []))
     taken = set(map(id, partners.values()))

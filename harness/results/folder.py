@@ -27,8 +27,15 @@ class Run:
     def as_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **self.facts, "results": [vars(result) for result in self.results]}
 
+    def render(self) -> str:
+        head = json.dumps({"format": FORMAT, **self.facts}, indent=1, default=str).removesuffix("\n}")
+        return f'{head},\n "results": {_lines(self.results)}\n}}'
+
     def packages(self, result: Result) -> Sequence[Mapping[str, Any]]:
-        return list(self.facts["environments"].get(result.environment, {}).get("packages", ()))
+        return self.environment(result.environment)
+
+    def environment(self, key: str | None) -> Sequence[Mapping[str, Any]]:
+        return list(self.facts["environments"].get(key, {}).get("packages", ()))
 
 
 def check_unused(path: Path) -> None:
@@ -47,6 +54,7 @@ def create(named: Path | None, beside: Path) -> Path:
             path = beside / _RUNS / (stamp if number == 1 else f"{stamp}-{number}")
             try:
                 path.mkdir()
+                (path / ".gitignore").write_text("*\n")
                 break
             except FileExistsError:
                 continue
@@ -70,11 +78,21 @@ def named(typed: str, beside: Path) -> Path:
 
 
 def write_run(run: Run) -> None:
-    disk.write_json(run.folder / "run.json", run.as_json())
+    disk.write_text(run.folder / "run.json", run.render() + "\n")
 
 
-def write_result(folder: Path, result: Result) -> None:
-    disk.write_json((folder / result.log).with_name("result.json"), vars(result))
+def write_results(folder: Path, results: Sequence[Result]) -> None:
+    """Those of one job."""
+    here = (folder / results[0].log).parent
+    if results[0].test is None:
+        disk.write_json(here / "result.json", vars(results[0]))
+    else:
+        disk.write_text(here / "results.json", _lines(results) + "\n")
+
+
+def _lines(results: Sequence[Result]) -> str:
+    """One result a line, which is also many times quicker to write than indented JSON."""
+    return "[\n" + ",\n".join(json.dumps(vars(result)) for result in results) + "\n]"
 
 
 def read(folder: Path) -> Run:
@@ -85,6 +103,7 @@ def read(folder: Path) -> Run:
             raise BadInput(f"{folder} has format {found}, and this cumatrix reads {FORMAT}. Upgrade cumatrix.")
         del facts["results"]
         stored = [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("*/*/*/result.json")]
+        stored += [each for path in folder.glob("*/*/*/results.json") for each in json.loads(path.read_bytes())]
         results = [Result(**{name: each[name] for name in _FIELDS if name in each}) for each in stored]
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise BadInput(f"{folder} isn't a whole run ({error}). Name a folder that `cumatrix run` made.") from error

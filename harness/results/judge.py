@@ -10,8 +10,6 @@ Outcome = Literal["pass", "fail", "flaky", "skip", "unsupported", "error"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 VERDICTS = ("pass", "fail", "flaky")
 
-HANG = "timeout"
-
 
 @dataclass(frozen=True)
 class Result:
@@ -34,6 +32,7 @@ class Result:
     order: int
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The words, such as `latest`, that chose an axis's value."""
+    xfail: bool = False
 
 
 def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> Result:
@@ -53,7 +52,7 @@ def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> 
 
     expected = {
         "pass": not job.known_bad,
-        "fail": job.known_bad and all(shows(job.scenario.symptom, attempt) for attempt in failures),
+        "fail": job.known_bad and all(attempt.shows(job.scenario.symptom) for attempt in failures),
         "skip": not strict,
         "unsupported": not strict,
     }
@@ -86,17 +85,15 @@ def _verdict(attempt: Attempt) -> tuple[Outcome, str]:
         case "interrupted":
             return "error", "Interrupted."
         case _ if attempt.marks:
-            return "skip", f"It needs a real GPU: {attempt.marks[0]}, which is beyond the simulator."
+            return "skip", beyond_the_simulator(attempt)
         case "exit" if attempt.status == 0:
             return "pass", ""
         case _:
             return "fail", attempt.reason or f"Exit status {attempt.status}, with no output"
 
 
-def shows(symptom: str | None, attempt: Attempt) -> bool:
-    if symptom == HANG:
-        return attempt.ended == "timeout"
-    return symptom is None or attempt.symptom_seen or (attempt.ended == "crash" and symptom in attempt.reason)
+def beyond_the_simulator(attempt: Attempt) -> str:
+    return f"It needs a real GPU: {attempt.marks[0]}, which is beyond the simulator."
 
 
 def exit_status(results: Sequence[Result]) -> int:

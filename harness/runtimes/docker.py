@@ -34,7 +34,7 @@ _LARGEST_COPY = 200_000_000
 
 
 @contextlib.contextmanager
-def _engine(doing: str) -> Iterator[None]:
+def engine_faults(doing: str) -> Iterator[None]:
     try:
         yield
     except docker.errors.APIError as error:
@@ -59,7 +59,7 @@ class Docker:
     def __init__(self, store: Store, base: str | None, progress: Progress) -> None:
         """Raises Fault unless an engine answers, has or can pull the base, and sees this machine's files."""
         self.base = base or DEFAULT_BASE
-        with _engine("give its version"):
+        with engine_faults("give its version"):
             self._client = docker.from_env(timeout=10, max_pool_size=64)
             self.version = self._client.version()["Version"]
         self._client.api.timeout = 600
@@ -78,11 +78,11 @@ class Docker:
         return self.state(environment) is not None
 
     def prepare(self, environment: Environment, label: str) -> str:
-        with _engine("build the image"):
+        with engine_faults("build the image"):
             return self._images.build(environment, label)
 
     def state(self, environment: Environment) -> str | None:
-        with _engine("find the image"):
+        with engine_faults("find the image"):
             return self._images.find(self._images.name(environment))
 
     def prefix(self, environment: Environment) -> str:
@@ -98,13 +98,29 @@ class Docker:
     def run(self, environment: Environment, argv: Sequence[str], access: Access) -> str:
         return self._contain(self._images.name(environment), argv, access)
 
+    def attach(self, environment: Environment, argv: Sequence[str], access: Access) -> None:
+        """The engine's own client knows how to carry a terminal."""
+        if not (client := shutil.which("docker")):
+            raise Fault("A shell in a container needs the `docker` command. Install it, or pass --runtime local.")
+        with engine_faults("create the container"):
+            settings = self._settings(argv, access)
+            settings.update(stdin_open=True, tty=os.isatty(0) and os.isatty(1))
+            container = self._client.containers.create(self._images.name(environment), **settings)
+        try:
+            # The client would else follow a context, which we don't.
+            env = os.environ | {"DOCKER_CONTEXT": "default"}
+            interrupt.hand_over([client, "start", "--attach", "--interactive", str(container.id)], env)
+        finally:
+            with contextlib.suppress(Fault), engine_faults("remove the container"):
+                container.remove(force=True)
+
     def close(self) -> None:
         self._copies.cleanup()
         self._client.close()
 
     def _pull(self, progress: Progress) -> str:
         try:
-            with _engine(f"pull the base image {self.base}"):
+            with engine_faults(f"pull the base image {self.base}"):
                 with contextlib.suppress(docker.errors.NotFound):
                     return str(self._client.images.get(self.base).id)
                 with progress.task(f"Pulling the base image {self.base}", slow=True):
@@ -128,10 +144,10 @@ class Docker:
 
     def _contain(self, image: str, argv: Sequence[str], access: Access) -> str:
         interrupt.check()
-        with _engine("create the container"):
+        with engine_faults("create the container"):
             container = self._client.containers.create(image, **self._settings(argv, access))
         try:
-            with _engine("run the container"):
+            with engine_faults("run the container"):
                 container.start()
                 pause = 0.01
                 # wait()'s timeout is only that of its HTTP request, and can't be told from a dead engine's.
@@ -141,7 +157,7 @@ class Docker:
                     container.reload()
                 return container.logs(tail=20).decode(errors="replace")
         finally:
-            with contextlib.suppress(Fault), _engine("remove the container"):
+            with contextlib.suppress(Fault), engine_faults("remove the container"):
                 container.remove(force=True)
 
     def _settings(self, argv: Sequence[str], access: Access) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Building a cell's image: one build of images/Dockerfile for each layer, which only copies files."""
 
-import dataclasses
 import os
 import re
 import tarfile
@@ -18,8 +17,9 @@ from harness.errors import Fault
 from harness.progress import Progress
 
 PREFIX = "/opt/cell"
+CELLS, LAYERS = "cumatrix", "cumatrix-layer"
+CACHE, ENVIRONMENT = "cumatrix.cache", "cumatrix.environment"
 
-_LAYERS = "cumatrix-layer"
 _CHUNK = 1 << 20
 
 
@@ -30,8 +30,7 @@ class Images:
 
     def name(self, environment: Environment, depth: int | None = None) -> str:
         """The image of the lowest `depth` layers, named by all that is in it."""
-        lower = dataclasses.replace(environment, layers=environment.layers[:depth])
-        return f"{_LAYERS}:{disk.digest([self._base, self._dockerfile.decode(), lower.id])}"
+        return f"{LAYERS}:{disk.digest([self._base, self._dockerfile.decode(), environment.lowest(depth).id])}"
 
     def find(self, name: str) -> str | None:
         try:
@@ -47,19 +46,36 @@ class Images:
             with disk.exclusive(self._store.cache, name):
                 if not self.find(name):
                     with self._progress.task(f"Building the {layer.role} layer of {label}", slow=True):
-                        self._add_layer(below, [self._store.tree(pin, environment) for pin in layer.pins], name)
+                        parts = [self._store.tree(pin, environment) for pin in layer.pins]
+                        self._build(self._context(parts), name, below, self._labels(environment, depth))
             below = name
         words = re.sub(r"[^\w.]+", "-", label.replace(", ", "_"), flags=re.ASCII)[:110]
-        tag = f"{words}_{below[-8:]}"
-        self._api.tag(below, "cumatrix", tag)
-        return f"cumatrix:{tag}"
+        tag = f"{CELLS}:{words}_{below[-8:]}"
+        with disk.exclusive(self._store.cache, below):
+            if not self.find(tag):
+                versions = " ".join(f"{name}=={v}" for name, v in environment.versions.items() if ":" not in name)
+                labels = {
+                    "org.opencontainers.image.title": label,
+                    "cumatrix.cell": label,
+                    "cumatrix.packages": versions,
+                }
+                labels |= {"cumatrix.python": environment.python.version, "cumatrix.cuda": environment.cuda or ""}
+                top = (disk.IMAGES / "Dockerfile.cell").read_bytes()
+                context = [*_member("Dockerfile", size=len(top), content=iter([top])), bytes(2 * tarfile.BLOCKSIZE)]
+                self._build(iter(context), tag, below, labels | self._labels(environment))
+        return tag
 
-    def _add_layer(self, below: str, parts: Sequence[Tree], name: str) -> None:
+    def _labels(self, environment: Environment, depth: int | None = None) -> dict[str, str]:
+        """By these `clean` knows what is ours, and what it is for."""
+        return {CACHE: disk.digest(str(self._store.cache)), ENVIRONMENT: environment.lowest(depth).id}
+
+    def _build(self, context: Iterator[bytes], name: str, below: str, labels: dict[str, str]) -> None:
         events = self._api.build(
-            fileobj=_batched(self._context(parts)),  # type: ignore[arg-type]
+            fileobj=_batched(context),  # type: ignore[arg-type]
             custom_context=True,
             tag=name,
             buildargs={"BELOW": below},
+            labels=labels,
             network_mode="none",
             use_config_proxy=False,
             rm=True,

@@ -62,6 +62,9 @@ class Local:
     def run(self, environment: Environment, argv: Sequence[str], access: Access) -> str:
         return interrupt.run(argv, {"LANG": "C.UTF-8"}, stop_with=signal.SIGTERM).stderr
 
+    def attach(self, environment: Environment, argv: Sequence[str], access: Access) -> None:
+        interrupt.hand_over(argv, {"LANG": "C.UTF-8"})
+
     def close(self) -> None:
         pass
 

@@ -47,7 +47,8 @@ def _differences(environment: Environment, facts: dict[str, Any]) -> list[str]:
     unnamed = False
     for pin in environment.pins:
         versions = installed.pop(pin.distribution or "", None)
-        if versions and not _same(versions[0], pin.version, exactly=not (pin.is_conda or pin.recipe)):
+        unknown = pin.is_local and pin.recipe  # Its version is whatever its build made it.
+        if versions and not unknown and not _same(versions[0], pin.version, exactly=not (pin.is_conda or pin.recipe)):
             found.append(f"{pin.distribution} is {versions[0]}, not {pin.version}")
         elif pin.distribution and not versions:
             # conda's index doesn't say which distributions a package holds, so its name was a guess.

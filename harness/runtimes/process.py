@@ -84,6 +84,37 @@ def execute(
     cwd: Path | None = None,
 ) -> Ending:
     """Raises Fault wherever the ending says nothing about the command itself."""
+    printed = runtime.run(environment, *_ordered(runtime, environment, scratch, argv, timeout, access, variables, cwd))
+    interrupt.check()
+    return _ending(_record(scratch, printed), scratch)
+
+
+def attach(
+    runtime: Runtime,
+    environment: Environment,
+    scratch: Scratch,
+    argv: Sequence[str],
+    access: Access,
+    variables: Mapping[str, str],
+    cwd: Path,
+) -> int:
+    """The same with no timeout, on our own standard streams. Returns the exit status as a shell would give it."""
+    runtime.attach(environment, *_ordered(runtime, environment, scratch, argv, None, access, variables, cwd))
+    code = _record(scratch, "")["code"]
+    return 128 + signal.SIGTERM if code is None else int(code if code >= 0 else 128 - code)
+
+
+def _ordered(
+    runtime: Runtime,
+    environment: Environment,
+    scratch: Scratch,
+    argv: Sequence[str],
+    timeout: float | None,
+    access: Access,
+    variables: Mapping[str, str] | None,
+    cwd: Path | None,
+) -> tuple[list[str], Access]:
+    """Write the supervisor's order, and return its command and what it has to reach."""
     prefix, inside = runtime.prefix(environment), runtime.inside
     clean = {
         "PATH": _SYSTEM_PATH,
@@ -105,21 +136,23 @@ def execute(
 
     access = dataclasses.replace(access, reads=[*access.reads, disk.INCELL], writes=[*access.writes, scratch.root])
     supervisor = [f"{prefix}/bin/python", "-I", "-S", "-B", inside(disk.INCELL / "supervise.py"), inside(order)]
-    printed = runtime.run(environment, supervisor, access)
-    interrupt.check()
+    return supervisor, access
+
+
+def _record(scratch: Scratch, printed: str) -> dict[str, Any]:
     try:
-        record = json.loads(ending.read_text(encoding="utf-8"))
+        record: dict[str, Any] = json.loads((scratch.root / "ending.json").read_text(encoding="utf-8"))
     except (OSError, ValueError):
         cause = printed.strip().rpartition("\n")[2] or "it was killed from outside, or the disk is full"
         raise Fault(f"The process left no record of how it ended: {cause}.") from None
-    return _ending(record, scratch)
-
-
-def _ending(record: dict[str, Any], scratch: Scratch) -> Ending:
     if "unstarted" in record:
         raise Fault(
             f"The command can't be started in this cell: {record['unstarted']}. Check `command` and `requires`."
         )
+    return record
+
+
+def _ending(record: dict[str, Any], scratch: Scratch) -> Ending:
     code = record["code"]
     if code != 0 and record["out_of_memory"]:
         raise Fault("The kernel killed a process for lack of memory while this ran. Free some, or lower -j.")

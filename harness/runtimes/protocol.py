@@ -47,4 +47,7 @@ class Runtime(Protocol):
     def run(self, environment: Environment, argv: Sequence[str], access: Access) -> str:
         """Run a process to its end, and return what it printed. Raises Fault or Interrupted."""
 
+    def attach(self, environment: Environment, argv: Sequence[str], access: Access) -> None:
+        """The same on our own standard streams."""
+
     def close(self) -> None: ...

@@ -8,9 +8,10 @@ from typing import Any
 from harness import interrupt
 from harness.compiling.compiler import Compiler
 from harness.environments.locked import Environment, Pin
+from harness.environments.shelf import announce
 from harness.environments.store import Store
 from harness.errors import BuildFault, Fault, Rejected, Uninstallable, Unsupported
-from harness.progress import Progress, counted, size
+from harness.progress import Progress, counted
 from harness.runtimes.probe import probe
 from harness.runtimes.protocol import Runtime
 from harness.scheduling.gate import Gate
@@ -23,21 +24,6 @@ _INSTALLERS = 3
 class Ready:
     where: str
     probe: Mapping[str, Any]
-
-
-def announce(missing: list[Pin]) -> str:
-    """What a build will download."""
-    missing = [pin for pin in missing if pin.path is None]
-    if not missing:
-        return "Nothing to download."
-    by_source: dict[str, int] = {}
-    for pin in missing:
-        source = pin.source.partition("/")[0]
-        by_source[source] = by_source.get(source, 0) + (pin.size or 0)
-    parts = [f"{size(total)} from {source}" for source, total in by_source.items() if total]
-    if unsized := sum(pin.size is None for pin in missing):
-        parts.append(f"{unsized} whose size the index doesn't give")
-    return f"To download: {counted(len(missing), 'package')}, {', '.join(parts)}."
 
 
 class Builder:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from harness.compiling import blame
@@ -19,8 +19,8 @@ from harness.matrix.model import BUILD, GpuRequest
 from harness.runtimes import process
 from harness.runtimes.process import Scratch
 from harness.runtimes.protocol import Access, Runtime
-from harness.scheduling import output
-from harness.scheduling.job import Attempt, Job, Refusal, log_name
+from harness.scheduling import output, testing, workdir
+from harness.scheduling.job import Attempt, Job, Pick, Refusal, log_name
 
 _PROXIES = [
     name for scheme in ("http", "https", "all", "no") for name in (f"{scheme}_proxy", f"{scheme.upper()}_PROXY")
@@ -29,63 +29,97 @@ _PROXIES = [
 _SHELL_KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Setting:
+    scratch: Scratch
+    access: Access
+    variables: Mapping[str, str]
+    cwd: Path
+    state: Hashable | None
+    """The environment's, beforehand."""
+
+
 class Executor:
     def __init__(self, runtime: Runtime, leases: Leases, store: Store) -> None:
         self._runtime, self._leases, self._store = runtime, leases, store
         self._checked: dict[object, Unsupported | None] = {}
 
-    def attempt(self, job: Job, environment: Environment, number: int, folder: Path, alone: bool) -> Attempt:
+    def attempt(
+        self, job: Job, environment: Environment, number: int, folder: Path, alone: bool, pick: Pick | None = None
+    ) -> Attempt:
+        pick = pick or Pick()
         try:
-            wanted = job.gpus.count if job.gpus.kind == "real" else 0
-            with self._leases.lease(wanted) as gpus, process.scratch_folder() as scratch:
+            with self._setting(job, environment) as setting:
                 try:
-                    return self._run(job, environment, number, gpus, scratch, alone)
+                    attempt = dataclasses.replace(self._run(job, environment, number, setting, alone, pick), pick=pick)
+                    is_pytest = job.scenario.pytest is not None and attempt.ended != "error"
+                    return testing.read(job, attempt, setting.scratch) if is_pytest else attempt
                 finally:
-                    if scratch.log.exists():
-                        shutil.copyfile(scratch.log, folder / log_name(number))
-                    _keep(job, scratch, folder / f"attempt-{number}-artifacts")
+                    if setting.scratch.log.exists():
+                        shutil.copyfile(setting.scratch.log, folder / log_name(number))
+                    workdir.keep(job, setting.cwd, folder / f"attempt-{number}-artifacts")
         except Interrupted:
-            return Attempt(number, "interrupted")
+            return Attempt(number, "interrupted", pick=pick)
         except Unsupported as error:
-            return Attempt(number, "unsupported", reason=str(error))
+            return Attempt(number, "unsupported", reason=str(error), pick=pick)
         except (Fault, OSError) as error:
-            return Attempt(number, "error", reason=str(error))
+            return Attempt(number, "error", reason=str(error), pick=pick)
+
+    def open(self, job: Job, environment: Environment, argv: Sequence[str], variables: Mapping[str, str]) -> int:
+        """Run a command on the caller's terminal, in all that the job's own would have had."""
+        with self._setting(job, environment) as setting:
+            variables, argv = process.layered(setting.variables, variables), self._located(job, argv)
+            return process.attach(
+                self._runtime, environment, setting.scratch, argv, setting.access, variables, setting.cwd
+            )
+
+    @contextlib.contextmanager
+    def _setting(self, job: Job, environment: Environment) -> Iterator[_Setting]:
+        runtime, scenario = self._runtime, job.scenario
+        wanted = job.gpus.count if job.gpus.kind == "real" else 0
+        with self._leases.lease(wanted) as gpus, process.scratch_folder() as scratch:
+            if (before := runtime.state(environment)) is None:
+                runtime.prepare(environment, job.label)
+                before = runtime.state(environment)
+            access = Access(workdir.reads(job), gpus=[gpu.uuid for gpu in gpus], network=scenario.network)
+            passed = [*scenario.pass_env, *(_PROXIES if scenario.network else ())]
+            own = {name: os.environ[name] for name in passed if name in os.environ} | scenario.env
+            request = scenario.gpus or GpuRequest()
+            named = supply.variables(request, simulation.devices(request))
+            if job.gpus.kind == "real":
+                access, granted = self._grant(environment, request, gpus, access)
+                variables = process.layered(granted, own)
+            elif job.gpus.kind == "simulated":
+                access = dataclasses.replace(access, reads=[*access.reads, simulation.FOLDER])
+                python = f"{runtime.prefix(environment)}/bin/python"
+                variables = process.layered(named, own, simulation.prepare(request, python, scratch, runtime.inside))
+            elif request.driver == "stub":
+                # The variable names GPUs, or a library that reads it would never try the driver.
+                variables = process.layered(named, own, stub.prepare(self._store, environment, scratch, runtime.inside))
+            else:
+                variables = own | {"CUDA_VISIBLE_DEVICES": ""}
+            yield _Setting(scratch, access, variables, workdir.prepare(job, scratch, runtime.inside), before)
 
     def _run(
-        self, job: Job, environment: Environment, number: int, gpus: Sequence[Gpu], scratch: Scratch, alone: bool
+        self, job: Job, environment: Environment, number: int, setting: _Setting, alone: bool, pick: Pick
     ) -> Attempt:
         runtime, scenario = self._runtime, job.scenario
-        if (before := runtime.state(environment)) is None:
-            runtime.prepare(environment, job.label)
-            before = runtime.state(environment)
-
-        access = Access(_reads(job), gpus=[gpu.uuid for gpu in gpus], network=scenario.network)
-        passed = [*scenario.pass_env, *(_PROXIES if scenario.network else ())]
-        own = {name: os.environ[name] for name in passed if name in os.environ} | scenario.env
-        request = scenario.gpus or GpuRequest()
-        if job.gpus.kind == "real":
-            access, granted = self._grant(environment, request, gpus, access)
-            variables = process.layered(granted, own)
-        elif job.gpus.kind == "simulated":
-            access = dataclasses.replace(access, reads=[*access.reads, simulation.FOLDER])
-            driver = simulation.prepare(request, f"{runtime.prefix(environment)}/bin/python", scratch, runtime.inside)
-            variables = process.layered(supply.variables(request, simulation.devices(request)), own, driver)
-        elif request.driver == "stub":
-            # The variable names GPUs, or a library that reads it would never try the driver.
-            driver = stub.prepare(self._store, environment, scratch, runtime.inside)
-            variables = process.layered(supply.variables(request, simulation.devices(request)), own, driver)
-        else:
-            variables = own | {"CUDA_VISIBLE_DEVICES": ""}
-
+        scratch, access, variables, before = setting.scratch, setting.access, setting.variables, setting.state
+        argv = self.argv(job)
+        if scenario.pytest is not None:
+            after = argv.index("pytest") + 1
+            argv = [*argv[:after], *testing.PLUGIN, *argv[after:]]
+            root = scratch.work if setting.cwd.is_relative_to(scratch.work) else workdir.root(job)
+            variables = process.layered(testing.prepare(pick, root, scratch, runtime.inside), variables)
         ending = process.execute(
             runtime,
             environment,
             scratch,
-            self._argv(job),
+            argv,
             timeout=scenario.timeout,
             access=access,
             variables=variables,
-            cwd=(job.source / scenario.cwd).resolve() if scenario.cwd else None,
+            cwd=setting.cwd,
         )
         if before is None or runtime.state(environment) != before:
             reason = "Its environment was written to while it ran, and will be rebuilt. Write to the working folder."
@@ -143,18 +177,22 @@ class Executor:
             raise unsupported
         return access, supply.variables(request, granted) | caching
 
-    def _argv(self, job: Job) -> list[str]:
-        def located(word: str) -> str:
-            path = _named_path(job, word)
-            return self._runtime.inside(path) if path else word
-
+    def argv(self, job: Job) -> list[str]:
         scenario = job.scenario
-        if scenario.script is None:
-            program, *words = scenario.command or ()
-            start = [located(program) if "/" in program else program, *map(located, words)]
+        if scenario.pytest is not None:
+            # `-m` makes the working folder importable, which would hide a project that is installed.
+            start = [*([] if job.project else ["python", "-m"]), "pytest", *scenario.pytest]
+        elif scenario.script is None:
+            start = list(scenario.command or ())
         else:
-            start = ["python", self._runtime.inside((job.source / scenario.script).resolve())]
-        return [*start, *map(located, scenario.args)]
+            script = self._runtime.inside((job.source / scenario.script).resolve())
+            return ["python", script, *self._located(job, ["", *scenario.args])[1:]]
+        return self._located(job, [*start, *scenario.args])
+
+    def _located(self, job: Job, argv: Sequence[str]) -> list[str]:
+        """A program is looked for on PATH unless it has a slash."""
+        paths = (workdir.named_path(job, word) if n or "/" in word else None for n, word in enumerate(argv))
+        return [self._runtime.inside(path) if path else word for path, word in zip(paths, argv, strict=True)]
 
 
 def refused(job: Job, refusal: Refusal, log: Path) -> Attempt:
@@ -165,49 +203,6 @@ def refused(job: Job, refusal: Refusal, log: Path) -> Attempt:
         return Attempt(1, refusal.ended, reason=refusal.reason, lasting=refusal.lasting)
     seen = output.read(log, job.scenario.symptom).symptom_seen
     return Attempt(1, "exit", status=1, reason=refusal.rejection, symptom_seen=seen)
-
-
-def _named_path(job: Job, word: str) -> Path | None:
-    """The file beside the matrix that a word of a command names. A folder needs a slash: `-m tests` is no path."""
-    if os.path.isabs(word):
-        declared = [(job.source / path).resolve() for path in (".", *job.scenario.inputs)]
-        return Path(word).resolve() if any(map(Path(word).resolve().is_relative_to, declared)) else None
-    if job.scenario.cwd:
-        return None
-    path = job.source / word
-    return path.resolve() if os.path.isfile(path) or ("/" in word and os.path.isdir(path)) else None
-
-
-def _reads(job: Job) -> list[Path]:
-    scenario = job.scenario
-    paths = [(job.source / path).resolve() for path in (*scenario.inputs, scenario.cwd or ".")]
-    paths += [path for word in (*(scenario.command or ()), *scenario.args) if (path := _named_path(job, word))]
-    if scenario.script:
-        paths.append((job.source / scenario.script).resolve().parent)
-    reads = [job.source]
-    for path in paths:
-        if not path.is_relative_to(job.source):
-            reads.append(path)
-        elif path.exists():
-            # A runtime that has to copy the matrix's folder leaves out the hidden ones, such as .git.
-            folder = path if path.is_dir() else path.parent
-            if any(part.startswith(".") for part in folder.relative_to(job.source).parts):
-                reads.append(folder)
-    return reads
-
-
-def _keep(job: Job, scratch: Scratch, kept: Path) -> None:
-    work = (job.source / job.scenario.cwd).resolve() if job.scenario.cwd else scratch.work
-    for path in [path for pattern in job.scenario.artifacts for path in work.glob(pattern)]:
-        # A link made in a container would point at this machine's files.
-        # And with `cwd`, a glob may match the run's own folder.
-        if path.resolve().is_relative_to(work) and not kept.is_relative_to(path.resolve()):
-            target = kept / path.relative_to(work)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if path.is_dir():
-                shutil.copytree(path, target, symlinks=True, dirs_exist_ok=True)
-            elif path.is_file():
-                shutil.copyfile(path, target)
 
 
 def _crashed(number: int) -> str:

@@ -1,5 +1,6 @@
 """Jobs and attempts, as plain data."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,9 @@ from harness import disk
 from harness.environments.locked import Environment
 from harness.gpus.supply import Share
 from harness.matrix.model import Scenario
+
+HANG = "timeout"
+"""The symptom of a hang."""
 
 Ended = Literal["exit", "crash", "timeout", "skip", "unsupported", "error", "interrupted"]
 
@@ -26,6 +30,32 @@ class Refusal:
     """The line with which that build was turned down."""
     lasting: bool = False
     """Whether an error lies in a release's own files, which won't install."""
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Which of a `pytest` scenario's tests an attempt runs."""
+
+    only: tuple[str, ...] = ()
+    done: tuple[str, ...] = ()
+    kind: Literal["first", "rest", "again"] = "first"
+
+
+@dataclass(frozen=True)
+class Test:
+    """How one test ended in one attempt, or a file that couldn't be collected."""
+
+    id: str
+    outcome: Literal["pass", "fail", "skip"]
+    reason: str = ""
+    symptom_seen: bool = False
+    xfail: bool = False
+    collecting: bool = False
+    seconds: float = 0
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome == "fail" and not self.xfail
 
 
 @dataclass(frozen=True)
@@ -46,6 +76,19 @@ class Job:
     repeat: int = 1
     refusal: Refusal | None = None
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    project: Path | None = None
+    known_tests: tuple[str, ...] = ()
+    """The globs of the tests that are known to fail in this cell."""
+    only: tuple[str, ...] = ()
+    """The tests to run, if not all."""
+    retries: bool = True
+
+    def knows(self, test: str) -> bool:
+        return bool(self.known_tests) and bool(_any_of(self.known_tests).fullmatch(test))
+
+    def expects_failure(self, test: Test) -> bool:
+        known = self.known_bad or self.knows(test.id)
+        return test.xfail or (known and (self.scenario.symptom is None or test.symptom_seen))
 
     @property
     def folder(self) -> Path:
@@ -82,10 +125,41 @@ class Attempt:
     probe: Mapping[str, Any] | None = None
     lasting: bool = False
     """As for a refusal."""
+    pick: Pick = Pick()
+    tests: tuple[Test, ...] = ()
+    running: str | None = None
+    """The test that pytest ended in."""
+    finished: bool = False
+    """Whether pytest got to the end of its session."""
+
+    def shows(self, symptom: str | None) -> bool:
+        if symptom == HANG:
+            return self.ended == "timeout"
+        return symptom is None or self.symptom_seen or (self.ended == "crash" and symptom in self.reason)
+
+    def all_tests(self, job: Job) -> list[Test]:
+        """With the one that it ended in, unless other work may be to blame for that."""
+        if self.running is None or self.retry_alone:
+            return list(self.tests)
+        reason = f"pytest exited with status {self.status} in this test" if self.ended == "exit" else self.reason
+        return [*self.tests, Test(self.running, "fail", reason, self.shows(job.scenario.symptom))]
+
+    def as_json(self) -> dict[str, Any]:
+        """A test that passed is only counted: its result says the rest."""
+        pick = {"kind": self.pick.kind, "only": self.pick.only}
+        others = [vars(test) for test in self.tests if test.outcome != "pass"]
+        return vars(self) | {"pick": pick, "tests": others, "passed": len(self.tests) - len(others)}
 
     @property
     def log(self) -> str:
         return log_name(self.number)
+
+
+@functools.cache
+def _any_of(globs: tuple[str, ...]) -> re.Pattern[str]:
+    """Brackets are a test's parameters, not a glob's set. A name needs no file, and covers all that lies under it."""
+    each = (re.escape(glob).replace(r"\*", ".*").replace(r"\?", ".") for glob in globs)
+    return re.compile(rf"(.*(::|/))?({'|'.join(each)})((::|\[|/).*)?", re.DOTALL)
 
 
 def log_name(number: int) -> str:

@@ -1,6 +1,7 @@
 """Reading a log: the exception that it ends in, and whether it holds the symptom."""
 
 import collections
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -56,11 +57,21 @@ def masked(line: str) -> str:
     return line
 
 
-def read(log: Path, symptom: str | None) -> Output:
-    wanted = re.escape(" ".join(bare(symptom or "").split()))
+def holds(text: str, symptom: str | None) -> bool:
+    lines = _ESCAPES.sub("", text).splitlines() if symptom else ()
+    return any(_pattern(symptom or "").search(" ".join(line.split())) for line in lines)
+
+
+@functools.cache
+def _pattern(symptom: str) -> re.Pattern[str]:
+    wanted = re.escape(" ".join(bare(symptom).split()))
     for mask, pattern in _MASKS.items():
         wanted = wanted.replace(mask, pattern)
-    search = re.compile(wanted).search
+    return re.compile(wanted)
+
+
+def read(log: Path, symptom: str | None) -> Output:
+    search = _pattern(symptom or "").search
     last, shown, first_worker = "", "", ""
     early: list[Raised] = []
     cause: list[Raised] = []

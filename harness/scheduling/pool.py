@@ -14,9 +14,10 @@ from harness.environments.locked import Environment
 from harness.errors import Interrupted
 from harness.matrix.model import BUILD
 from harness.progress import Progress
+from harness.scheduling import testing
 from harness.scheduling.builder import Builder, Ready
 from harness.scheduling.execute import Executor, refused
-from harness.scheduling.job import Attempt, Finished, Job, Refusal, log_name
+from harness.scheduling.job import Attempt, Finished, Job, Pick, Refusal, log_name
 
 _STOP_SECONDS = 4
 
@@ -79,23 +80,28 @@ class Pool:
     def _attempts(self, job: Job, environment: Environment, ready: Ready, folder: Path) -> list[Attempt]:
         here = _begin(job, folder)
         attempts: list[Attempt] = []
-        repeats, alone = 0, False
+        repeats, alone, pick, begun = 0, False, Pick(job.only), 0
         while repeats < job.repeat:
             if alone:
                 self._progress.say(f"Running {job.name} in {job.label} again, alone: {attempts[-1].reason}")
             with self._builder.gate.enter(alone) as crowded, self._progress.task(f"Running {job.name} in {job.label}"):
-                attempt = self._executor.attempt(job, environment, len(attempts) + 1, here, alone)
+                attempt = self._executor.attempt(job, environment, len(attempts) + 1, here, alone, pick)
                 alone = attempt.retry_alone
                 if attempt.ended == "timeout" and not crowded():
                     # Nothing else is to blame, so it counts: if the next attempt passes, that is flaky.
                     attempt = dataclasses.replace(attempt, retry_alone=False)
-            repeats += not alone
             if not (here / attempt.log).exists() or attempt.ended in ("error", "unsupported"):
                 with (here / attempt.log).open("a", encoding="utf-8") as log:
                     log.write(f"cumatrix: {attempt.reason}\n")
             attempts.append(_record(attempt, job, folder, ready))
             if attempt.ended == "interrupted":
                 raise Interrupted
+            if alone:
+                pick = testing.rest(attempt)
+            elif job.scenario.pytest is not None and (more := testing.follow_up(job, attempts[begun:])):
+                pick = more
+            else:
+                repeats, pick, begun = repeats + 1, Pick(job.only), len(attempts)
         return attempts
 
 
@@ -115,5 +121,5 @@ def _begin(job: Job, folder: Path) -> Path:
 
 def _record(attempt: Attempt, job: Job, folder: Path, ready: Ready | None) -> Attempt:
     attempt = dataclasses.replace(attempt, probe=ready.probe if ready else None)
-    disk.write_json(folder / job.folder / f"attempt-{attempt.number}.json", vars(attempt))
+    disk.write_json(folder / job.folder / f"attempt-{attempt.number}.json", attempt.as_json())
     return attempt

@@ -1,15 +1,13 @@
 """How a search is set up, and what it says when it can't be made."""
 
 import shlex
-import subprocess
 
 import pytest
-from uv import find_uv_bin
 
 from harness.bisect import foreign
 from harness.gpus.supply import Supply
 from tests.bisect.conftest import BROKEN
-from tests.world.index import torch_files, wheel
+from tests.world.index import torch_files
 
 
 @pytest.mark.parametrize(
@@ -94,25 +92,17 @@ def test_a_script_gets_its_inline_block_its_arguments_and_its_variables(project,
     assert project.bisect("in a folder/train.py", *ends, "--", "--good", "data/input.txt").pair == ["1.0", "2.0"]
 
 
-def test_from_env_copies_the_pins_the_cuda_build_and_how_devices_are_named(project, ask, publish, index, tmp_path):
+def test_from_env_copies_the_pins_the_cuda_build_and_how_devices_are_named(project, ask, publish, index, theirs):
     uuids = "import dep, os, torch; assert (dep.VERSION, torch.version.cuda) == ('1.0', '11.3'); "
     uuids += "assert os.environ['CUDA_VISIBLE_DEVICES'].count('GPU-') == 2"
     publish("lib", {"1.0": uuids, "1.1": f"{uuids}; {BROKEN}"})
     publish("dep", {"1.0": "", "2.0": ""}, uploaded="2021-05-06T00:00:00Z")
     torch = torch_files("1.12.1+cu113", "11.3") | {"torch/version.py": "cuda = '11.3'\n"}
     index.publish("torch", "1.12.1+cu113", files=torch, at="whl/cu113")
-    project.matrix("requires: []", s="import sys; print(sys.executable)")
-    python = project.log(project.run().results[0]).strip()
-    (tmp_path / "wheels").mkdir()
-    for name, version, files in (("dep", "1.0", {}), ("private", "1", {}), ("torch", "1.12.1+cu113", torch)):
-        filename, content = wheel(name, version, files=files)
-        (tmp_path / "wheels" / filename).write_bytes(content)
-    uv = [find_uv_bin(), "--no-config", "--no-cache", "--offline"]
-    subprocess.run([*uv, "venv", f"--python={python}", tmp_path / "theirs"], check=True)
-    subprocess.run([*uv, "pip", "install", f"--python={tmp_path}/theirs", *(tmp_path / "wheels").iterdir()], check=True)
+    python = theirs(("dep", "1.0", {}), ("private", "1", {}), ("torch", "1.12.1+cu113", torch))
     project.env |= {"CUDA_VISIBLE_DEVICES": "GPU-aa,GPU-bb", "PYTHONDONTWRITEBYTECODE": "1"}
 
-    done = ask("1.0", "1.1", "--from-env", str(tmp_path / "theirs"), "--gpus=simulated")
+    done = ask("1.0", "1.1", "--from-env", python, "--gpus=simulated")
 
     assert (done.pair, done.json["gpus"], done.json["as_of"]) == (["1.0", "1.1"], "simulated", "2021-05-06")
     assert "Python 3.7" in done.json["notes"][0] and "private" in done.json["notes"][1]

@@ -46,9 +46,14 @@ def expand(suite, releases=()):
         (SCENARIOS + "matrix:\n  a: 1\n  exlude: {a: 1}\n", 5, "Did you mean `exclude`?"),
         (SCENARIOS + "matrix: {_x: 1}\n", 3, "can't name an axis"),
         (SCENARIOS + "requires: ['conda:zlib=1.2=*=3']\n", 3, "no package of conda-forge"),
-        ("scenarios:\n  s: {gpus: 1}\n", 2, "either `script` or `command`"),
+        ("scenarios:\n  s: {gpus: 1}\n", 2, "one of `script`, `command` and `pytest`"),
         ("scenarios:\n  s: {command: python -V}\n", 2, "no shell splits a command"),
-        ("scenarios:\n  s: {pytest: [tests]}\n", 2, "Use `command: [python, -m, pytest]`"),
+        ("scenarios:\n  s: {pytest: [tests]}\n", 2, "there is no file or folder `tests`"),
+        ("scenarios:\n  s: {pytest: s.py -x}\n", 2, "No shell splits it"),
+        ("scenarios:\n  s: {script: s.py, known-bad: {test: a}}\n", 2, "only a `pytest` scenario's `known-bad`"),
+        ("matrix: {torch: 1}\nscenarios:\n  s: {script: s.py, known-bad: {torhc: 1}}\n", 3, "Did you mean `torch`?"),
+        (SCENARIOS + "project: .\n", 3, "has no pyproject.toml or setup.py"),
+        (SCENARIOS + "matrix: {a: 'git+https://me:pw@example.org/a@main'}\n", 3, "would end up in the lock"),
         ("scenarios:\n  ../s: {script: s.py}\n", 2, "can't be a name"),
         ("scenarios:\n  s:\n", 2, "`s` is empty"),
         ("matrix: {a: 1}\n", 1, "there is nothing to run"),
@@ -104,6 +109,23 @@ def test_mistakes_come_together_and_an_inherited_one_comes_once(read):
     with pytest.raises(BadInput) as raised:
         read("scenarios: {s: {script: no.py}}\nsuites:\n  a: {matrix: {cuda: cu1}}\n  b: {}\n")
     assert [line.split(":")[1] for line in str(raised.value).splitlines()] == ["1", "3"]
+
+
+def test_mistakes_of_every_kind_come_at_once_and_none_that_only_follows_from_another(read):
+    text = """matrix:
+      cuda: [11.7]
+      torch:
+      lightning: [1.0]
+      lightning: [2.0]
+      exclude: [{torch: 1}, {tocrh: 1}]
+    \rscenarios:
+      a: {scirpt: s.py}
+      b: {script: gone.py, timeout: soon}
+      c: {script: s.py, known-bad: {ligthnin: 1}}
+    """
+    with pytest.raises(BadInput) as raised:
+        read(text.replace("    \r", ""))
+    assert [int(line.split(":")[1]) for line in str(raised.value).splitlines()] == [2, 3, 5, 6, 8, 9, 9, 10]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

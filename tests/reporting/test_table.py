@@ -26,7 +26,7 @@ def test_a_break_is_placed_by_version_and_only_between_verdicts():
     text = draw([({"lib": version}, outcome) for version, outcome in outcomes.items()])
     assert "lib broke between 1.7 and 1.9, fixed by 1.10" in text
     assert "s (simulated GPUs)" in text
-    assert "rerun: cumatrix run -k s --where lib=1.9 --runtime local --gpus simulated" in text
+    assert "rerun: cumatrix run -k s --where lib==1.9 --runtime local --gpus simulated" in text
 
 
 def test_no_axis_is_blamed_where_another_moved_with_it():

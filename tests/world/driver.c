@@ -3,7 +3,7 @@
  * The last GPU is the fastest, so CUDA's default order is the reverse of NVML's. Compile with
  * -DNVML_STATUS=N for a broken driver, -DLOAD_STATUS=N for a GPU that refuses a kernel, -DMIG=N for
  * a GPU in MIG mode, -DBARRED=N for one that a cgroup keeps from us, -DLAST_NAME=TEXT for a last GPU of
- * another model, and -DDRIVER_CUDA=N for a driver of another age.
+ * another model, -DDRIVER_CUDA=N for a driver of another age, and -DLOST=N for GPUs that only NVML has.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -27,6 +27,9 @@
 #endif
 #ifndef LAST_NAME
 #define LAST_NAME "Double"
+#endif
+#ifndef LOST
+#define LOST 0
 #endif
 #define GPUS 4
 
@@ -61,7 +64,7 @@ int cuInit(unsigned flags) {
     return count ? 0 : 100;
 }
 int cuDriverGetVersion(int *out) { *out = DRIVER_CUDA; return 0; }
-int cuDeviceGetCount(int *out) { *out = count; return 0; }
+int cuDeviceGetCount(int *out) { *out = count - LOST; return 0; }
 int cuDeviceGet(int *out, int ordinal) { *out = ordinal; return 0; }
 int cuDeviceGetUuid(unsigned char *out, int device) { memset(out, 0, 16); *out = 0xd0 + visible[device]; return 0; }
 int cuDevicePrimaryCtxRetain(void **out, int device) { return 0; }

@@ -11,6 +11,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from tests.world import real
+
 
 def wheel(name, version, requires=(), files=None, scripts=None):
     module = name.replace("-", "_")
@@ -64,6 +66,11 @@ class Index:
 
     def publish(self, name, version, *, uploaded="2020-01-01T00:00:00Z", yanked=False, at="simple", **contents):
         return self.upload(name, *wheel(name, version, **contents), uploaded=uploaded, yanked=yanked, at=at)
+
+    def mirror(self):
+        """Serve real pytest, pytest-xdist and setuptools too."""
+        for path in real.wheels():
+            self.upload(path.name.partition("-")[0], path.name, path.read_bytes())
 
     def upload(self, name, filename, content, uploaded="2020-01-01T00:00:00Z", yanked=False, at="simple"):
         self.files[filename] = content

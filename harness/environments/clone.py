@@ -22,33 +22,32 @@ _SETTINGS = ("core.hooksPath=/dev/null", "gc.auto=0", "log.showSignature=false",
 
 
 class Clone:
-    def __init__(self, typed: str, folder: Path) -> None:
+    def __init__(self, typed: str, folder: Path, flag: str = "--repo") -> None:
+        """`flag` is where it was named."""
         if not shutil.which("git"):
-            raise Fault("--repo needs git, which isn't on PATH. Install it.")
+            raise Fault(f"{flag} needs git, which isn't on PATH. Install it.")
         origin, _, self._part = typed.partition("#subdirectory=")
         self._folder, self._own, self._had_submodules = folder, None, False
         self.lacks: str | None = None
         """What the checkouts go without, and why."""
         self.name = re.sub(r"(?<=://)(?!git@)[^/@]*@", "", origin)
         if (path := Path(origin).expanduser()).exists():
-            if (done := _git(path, "rev-parse", "--show-prefix")).returncode:
-                raise BadInput(f"--repo {origin}: {_complaint(done)}. Name a git repository's folder, or its URL.")
+            if (done := git(path, "rev-parse", "--show-prefix")).returncode:
+                raise BadInput(f"{flag} {origin}: {_complaint(done)}. Name a git repository's folder, or its URL.")
             self._own, self._part = path, self._part or done.stdout.strip()
             origin = str(path.resolve().joinpath(*[".."] * len(Path(done.stdout.strip()).parts)).resolve())
         elif not re.match(r"(git\+)?\w+://|[\w.-]+@[\w.-]+:", origin):
-            raise BadInput(f"--repo {origin}: there is no such folder. Name a git repository's folder, or its URL.")
+            raise BadInput(f"{flag} {origin}: there is no such folder. Name a git repository's folder, or its URL.")
         address = Path(origin).as_uri() if self._own else self.name.removeprefix("git+")
         self._address = address if "://" in address else "ssh://" + address.replace(":", "/", 1)
         shutil.rmtree(folder, ignore_errors=True)
         cloning = ["clone", "--quiet", "--no-checkout", "--", origin.removeprefix("git+"), str(folder)]
-        if (done := _git(folder.parent, *cloning)).returncode:
+        if (done := git(folder.parent, *cloning)).returncode:
             raise Fault(f"Can't clone {self.name}: {_complaint(done)}. Check the address, and that git can read it.")
         # A partial clone lacks old files, which git fetches from where it was promised them.
-        promised = _git(path, "config", "--get-regexp", r"^remote\..*\.promisor$").stdout if self._own else ""
+        promised = git(path, "config", "--get-regexp", r"^remote\..*\.promisor$").stdout if self._own else ""
         for number, remote in enumerate(re.findall(r"^remote\.(.*)\.promisor true", promised, re.MULTILINE)):
-            self._lines(
-                "config", f"remote.promised{number}.url", _git(path, "remote", "get-url", remote).stdout.strip()
-            )
+            self._lines("config", f"remote.promised{number}.url", git(path, "remote", "get-url", remote).stdout.strip())
             self._lines("config", f"remote.promised{number}.promisor", "true")
 
     def close(self) -> None:
@@ -58,7 +57,7 @@ class Clone:
         """A name such as HEAD means what it does in the user's own repository."""
         for name in (typed, f"origin/{typed}"):
             asked = ["rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"]
-            if found := _git(self._own or self._folder, *asked).stdout.strip():
+            if found := git(self._own or self._folder, *asked).stdout.strip():
                 return found
         return None
 
@@ -80,7 +79,7 @@ class Clone:
         return None
 
     def fork(self, first: str, second: str) -> str:
-        if found := _git(self._folder, "merge-base", first, second).stdout.strip():
+        if found := git(self._folder, "merge-base", first, second).stdout.strip():
             return found
         raise BadInput(
             f"{first[:10]} and {second[:10]} have no common ancestor in {self.name}. "
@@ -134,12 +133,12 @@ class Clone:
             self.lacks = f"The commits were built without their submodules. {error}"
 
     def _lines(self, *arguments: str) -> list[str]:
-        if (done := _git(self._folder, *arguments)).returncode:
+        if (done := git(self._folder, *arguments)).returncode:
             raise Fault(f"`git {arguments[0]}` failed in our clone of {self.name}: {_complaint(done)}.")
         return done.stdout.splitlines()
 
 
-def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+def git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
     env = {name: value for name, value in os.environ.items() if not _ELSEWHERE.fullmatch(name)}
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
     return interrupt.run(["git", "-C", folder, *settings, *arguments], env | {"GIT_TERMINAL_PROMPT": "0"})

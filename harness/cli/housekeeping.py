@@ -1,0 +1,79 @@
+"""The arguments of the commands that need no cell."""
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+from harness.cli import options
+from harness.cli.options import FormatName
+
+
+def init(
+    file: options.File = None,
+    force: Annotated[bool, Option("--force", help="Replace the file if it is there.")] = False,
+    quiet: options.Quiet = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Write a matrix.yaml for the project in this folder: the oldest and the newest releases that it allows.
+
+    \b
+    Examples:
+      cumatrix init && cumatrix run
+    """
+    from harness.commands import initialising
+    from harness.matrix.file import usual_path
+
+    with options.progress() as progress:
+        raise Exit(initialising.init(file or usual_path(), force, progress))
+
+
+def doctor(
+    python: Annotated[str | None, Option(metavar="PATH", help="Examine this environment too.")] = None,
+    form: options.Format = FormatName.table,
+    quiet: options.Quiet = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Explain this machine's driver, GPUs, engine and disk, and say what to do about each problem.
+
+    \b
+    Examples:
+      cumatrix doctor
+      cumatrix doctor --python .venv/bin/python
+    """
+    from harness.commands import examining
+
+    with options.progress() as progress:
+        raise Exit(examining.doctor(python, form == FormatName.json, progress))
+
+
+def clean(
+    everything: Annotated[bool, Option("--all", help="Also what locks use.")] = False,
+    dry: Annotated[bool, Option("--dry-run", "-n", help="Only show it.")] = False,
+    file: options.File = None,
+    quiet: options.Quiet = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Show what the cache and its images take, and free what no lock uses.
+
+    \b
+    Examples:
+      cumatrix clean --dry-run
+      cumatrix clean --all
+    """
+    from harness.commands import cleaning
+    from harness.matrix.file import usual_path
+
+    with options.progress() as progress:
+        raise Exit(cleaning.clean(everything, dry, file or usual_path(), progress))
+
+
+def schema() -> None:
+    """Print the JSON Schema of matrix.yaml, for editors.
+
+    \b
+    Examples:
+      cumatrix schema > matrix.schema.json
+    """
+    from harness.matrix.schema import render
+
+    print(render())

@@ -1,0 +1,1 @@
+"""Explaining a machine, and an environment that someone else made."""

@@ -1,0 +1,111 @@
+"""`project`, and axes that name a repository."""
+
+import json
+import uuid
+
+import pytest
+
+from tests.world import sources
+from tests.world.repository import Repository
+
+PYPROJECT = """
+    [build-system]
+    requires = ["setuptools"]
+    build-backend = "setuptools.build_meta"
+
+    [project]
+    name = "Mine"
+    version = "{version}"
+    dependencies = ["lib>=2"]
+    optional-dependencies = {{test = ["mine[more]"], more = ["plugin"], never = ["missing"]}}
+"""
+SHOW = "import lib, mine, plugin\nprint(mine.VALUE, lib.VERSION, 'site-packages' in mine.__file__)"
+
+
+@pytest.fixture(autouse=True)
+def packages(index):
+    index.mirror()
+    index.publish("plugin", "1.0", requires=["mine<0.1"])
+    for version in ("1.0.0", "2.0.0", "3.0.0"):
+        index.publish("lib", version)
+
+
+def test_the_checkout_is_installed_with_its_extras_and_an_edit_moves_no_pin(anywhere):
+    project = anywhere
+    project.matrix("project: .[test]\nmatrix: {lib: [1.0.0, 2.0.0]}", s=SHOW)
+    runs = []
+    for version, locked in (("1.0", []), ("1.1", ["--locked"])):
+        project.write("pyproject.toml", PYPROJECT.format(version=version))
+        project.write("src/mine/__init__.py", f"VALUE = {version}")
+        runs.append(done := project.run(*locked))
+        assert done.by("lib") == {"1.0.0": "unsupported", "2.0.0": "pass"}
+        assert project.log(done.results[1]) == f"{version} 2.0.0 True\n"
+
+    assert "depends on lib>=2" in runs[0].results[0]["reason"]
+    assert "Nothing to download" in runs[1].err and "rest layer" not in runs[1].err
+    assert {path.name for path in (project.folder / "src").iterdir()} == {"mine"}
+    assert not (project.folder / "build").exists()
+    project.write("pyproject.toml", PYPROJECT.format(version="1.1").replace(">=2", ">=1"))
+    assert project.run("--locked").status == 2
+
+
+def test_a_setup_py_is_asked_what_it_needs_and_a_wrong_extra_or_a_broken_build_is_told(project):
+    project.write("mine.py", "VALUE = 1")
+    setup = (
+        "from setuptools import setup\nsetup(name='mi' + 'ne', py_modules=['mine'], install_requires=['lib' + '<3'],"
+    )
+    project.write("setup.py", setup + " extras_require={'test': ['plugin']})")
+    project.write("ci/matrix.yaml", "python: 3.7\nproject: ..[test]\nscenarios: {s: {script: s.py}}")
+    project.write("ci/s.py", SHOW)
+    done = project.run("-f", "ci/matrix.yaml", "--out", "out")
+    assert (project.folder / "out" / done.results[0]["log"]).read_text() == "1 2.0.0 True\n"
+
+    project.matrix("project: .[tset]", s="")
+    assert "mine has no extra `tset`. Use one of: test." in project.run().err
+    project.write("setup.py", "raise SystemExit('set FOO first')")
+    done = project.run()
+    assert (done.status, "set FOO first" in done.err) == (2, True)
+
+
+def test_a_project_with_an_extension_is_compiled_against_each_torch_and_again_after_an_edit(project, index):
+    for version in ("1.12.1", "1.13.1"):
+        sources.publish_torch(index, version)
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    project.write("pyproject.toml", system + '[project]\nname = "ext"\ndynamic = ["version"]\ndependencies = ["torch"]')
+    files = {"backend.py": sources.BACKEND.replace("{version}", "1.0"), "init.py": sources.INIT, "ext.c": sources.C}
+    files |= {"PKG-INFO": "Metadata-Version: 2.1\nName: ext\nVersion: 1.0\n", "unique": uuid.uuid4().hex}
+    files |= {"ext/__init__.py": "raise ImportError('not compiled')", "tests/__init__.py": ""}
+    files["tests/test_a.py"] = (
+        "import ext, torch\ndef test_a(): assert str(ext.BUILT_FOR) == torch.__version__.replace('.', '')"
+    )
+    for name, text in files.items():
+        project.write(name, text)
+    project.matrix(
+        f"project: .\nmatrix: {{torch: [1.12.1, 1.13.1]}}\n{sources.BUILD}scenarios: {{t: {{pytest: tests}}}}"
+    )
+
+    done = project.run()
+    project.write("ext.c", "#error edited")
+    edited = project.run("--locked", "--where", "torch=1.13.1")
+
+    assert ([result["outcome"] for result in done.results], done.err.count("Compiling")) == (["pass"] * 4, 2)
+    assert [result["outcome"] for result in edited.results] == ["fail", "unsupported"]
+
+
+def test_a_branch_is_locked_to_its_commit_until_an_upgrade(project, tmp_path):
+    repo = Repository(tmp_path / "upstream")
+    branch = f"git+{repo.folder.as_uri()}@main"
+    known = f"scenarios: {{s: {{script: s.py, known-bad: {{lib: '{branch}'}}}}}}"
+    project.matrix(f"matrix: {{lib: [1.0.0, '{branch}']}}\n{known}", s="import lib\ngetattr(lib, 'check', int)()")
+
+    first = project.cumatrix("run", *project.runtime)
+    broken = repo.commit("break it", "1 / 0")
+    held = project.run("--locked")
+    project.cumatrix("lock", "--upgrade")
+    moved = project.run("--where", f"lib={branch}")
+
+    assert f"git@main {repo.first[:8]}  PASS (unexpected)" in first.out
+    assert held.by("lib") == {"1.0.0": "pass", branch: "pass"}
+    assert (moved.by("lib"), moved.status, broken in json.dumps(project.lock)) == ({branch: "fail"}, 0, True)
+    project.matrix(f"matrix: {{lib: '{branch}x'}}", s="")
+    assert "mainx is no commit of" in project.run().err
