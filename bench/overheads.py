@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from harness import disk
@@ -69,7 +70,7 @@ def main() -> int:
         (tests / "matrix.yaml").write_text("python: 3.11\nscenarios: {t: {pytest: []}}")
         where = [CUMATRIX, "-q", "shell", "--runtime=local", "--", "python", "-c", "import sys; print(sys.executable)"]
         (tests / "python").write_bytes(subprocess.check_output(where, cwd=tests, env=ENV))
-        workloads = {
+        workloads: dict[str, tuple[float, Callable[[], float]]] = {
             "--help": (0.3, lambda: timed([CUMATRIX, "--help"], many, ENV)),
             "plan, 1,000 locked cells": (1, lambda: timed([CUMATRIX, "plan"], many, ENV | NO_NETWORK)),
             "10,000 test results": (2, lambda: added_by_results(tests)),

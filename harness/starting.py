@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import datetime
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +21,12 @@ from harness.matrix.cells import Cell
 from harness.matrix.project import Project
 
 _FOR_TESTS = ("test", "tests", "testing", "dev")
-_TEST_FILES = ("requirements-test.txt", "test-requirements.txt", "requirements/test.txt", "tests/requirements.txt")
+_TEST_FILES = [
+    pattern.format(word) + suffix
+    for word in ("test", "tests")
+    for pattern in ("requirements-{}", "requirements_{}", "{}-requirements", "requirements/{}", "{}/requirements")
+    for suffix in (".in", ".txt")  # The second may be pinned for one Python.
+]
 _LOWER_BOUNDS = (">=", ">", "~=", "==")
 
 
@@ -30,6 +34,7 @@ _LOWER_BOUNDS = (">=", ">", "~=", "==")
 class End:
     axes: Mapping[str, str]
     as_of: datetime.datetime | None = None
+    requires: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,10 @@ def propose(project: Project, resolver: Resolver) -> Start:
     project, requires = _for_tests(project, keys)
     resolving = file.requirements_of(requires, project.folder)
     pythons = _pythons(project, resolver)
-    newest = _first("newest", (_Try(project, resolving, each, resolver).newest for each in _nearest(pythons)))
-    oldest = _first("oldest", (_Try(project, resolving, each, resolver).oldest for each in pythons))
+    tries = [_Try(project, resolving, each, resolver) for each in pythons]
+    ranked = sorted(tries, key=_Try.has_the_newest)
+    newest = _first("newest", (each.newest for each in reversed(ranked)))
+    oldest = _first("oldest", (each.oldest for each in tries))
     ends = {"newest": newest} if oldest.axes == newest.axes else {"oldest": oldest, "newest": newest}
     options = keys.get("tool", {}).get("pytest", {})
     configured = "testpaths" in {*options, *options.get("ini_options", ())}
@@ -83,11 +90,6 @@ def _pythons(project: Project, resolver: Resolver) -> list[str]:
     return found
 
 
-def _nearest(pythons: Sequence[str]) -> list[str]:
-    """The very newest Python is the last that wheels come for, so begin with one that is known to be in use."""
-    return sorted(pythons, key=lambda each: abs(Version(each).minor - sys.version_info.minor - 0.1))
-
-
 def _first(which: str, tries: Iterator[Callable[[], tuple[End, bool]]]) -> End:
     """The first that is all that it should be, or else the first that exists."""
     second_best, reason = None, ""
@@ -113,11 +115,17 @@ class _Try:
         # With no lower bound, the oldest release is one that nobody meant.
         self._axes = {n: s for n, s in own.items() if n == TORCH or any(c.operator in _LOWER_BOUNDS for c in s)}
 
+    def has_the_newest(self) -> bool:
+        """As far as can be told without resolving, which downloads the interpreter."""
+        newest = {name: max(self._allowed(name), default=None) for name in self._axes if self._compiles(name)}
+        files = ([each for each in self._files(name) if each.version == version] for name, version in newest.items())
+        return all(any(wheels.fits(each.filename, self._python) for each in own) for own in files)
+
     def newest(self) -> tuple[End, bool]:
         environment = self._resolver.resolve(self._cell)
         got = environment.versions
         whole = all(Version(got[name]) >= max(self._allowed(name), default=Version("0")) for name in self._axes)
-        return self._end(environment), whole
+        return self._end(environment), whole and self._needs_no_compiler(environment)
 
     def oldest(self) -> tuple[End, bool]:
         floors = {name: self._floor(name) for name in self._axes}
@@ -134,8 +142,8 @@ class _Try:
                     dated = dataclasses.replace(cell, as_of=day + datetime.timedelta(days))
                     if dated.as_of and dated.as_of < datetime.datetime.now(datetime.UTC):
                         environment = self._resolver.resolve(dated)
-                        if not any(self._compiles(pin.name) for pin in environment.pins if pin.is_loose_source):
-                            return dataclasses.replace(self._end(environment), as_of=dated.as_of), True
+                        if self._needs_no_compiler(environment):
+                            return End(self._end(environment).axes, dated.as_of, self._assumed(dated.as_of)), True
         return self._end(self._resolver.resolve(cell)), True
 
     def _end(self, environment: Environment) -> End:
@@ -148,6 +156,14 @@ class _Try:
             )
             axes |= ({values.CUDA: cuda} if (cuda := next(offering, None)) else {}) | {TORCH: torch}
         return End(axes | {name: got[name] for name in self._axes})
+
+    def _assumed(self, date: datetime.datetime) -> list[str]:
+        """Before Python 3.12 every environment had setuptools, and old releases import it without saying so."""
+        existed = any(each.time and each.time < date for each in self._files("setuptools"))
+        return ["setuptools"] if existed and Version(self._python) < Version("3.12") else []
+
+    def _needs_no_compiler(self, environment: Environment) -> bool:
+        return not any(self._compiles(pin.name) for pin in environment.pins if pin.is_loose_source)
 
     def _files(self, name: str) -> list[Upload]:
         return [each for each in self._resolver.uploads(name) if not each.yanked]

@@ -66,6 +66,8 @@ def _text(start: Start, folder: str) -> str:
         lines.append(f"  {name}:  # The {name} releases that your requirements allow.")
         if end.as_of:
             lines.append(f"    as-of: {written(end.as_of)}  # Other packages are as they were on this day.")
+        if end.requires:
+            lines.append(f"    requires: {listed(end.requires)}  # Releases of that time take it for granted.")
         lines.append("    matrix:")
         lines += [f"      {axis}: [{_scalar(values.exactly(axis, value))}]" for axis, value in end.axes.items()]
     return "\n".join(lines) + "\n"

@@ -53,7 +53,7 @@ def _of_tests(run: Run, results: Sequence[Result], cells: int) -> list[str]:
     for names in groups[:_MOST_STORIES]:
         lines += [f"  {name}" for name in names[:_MOST_RERUNS]]
         lines += [f"  and {len(names) - _MOST_RERUNS} more"] if len(names) > _MOST_RERUNS else []
-        lines += _of_one(run, tests[names[0]], cells, 4, names[:_MOST_RERUNS])
+        lines += _of_one(run, tests[names[0]], cells, 4, names)
     if more := sum(map(len, groups[_MOST_STORIES:])):
         lines.append(f"  and {counted(more, 'more test')}, which --format json lists")
     return lines
@@ -78,8 +78,9 @@ def _of_one(run: Run, results: Sequence[Result], cells: int, indent: int, tests:
         if not first.expected and first.outcome != "skip":
             lines.append(f"{margin}  log: {nearby(run.folder / first.log)}")
         if (first.outcome in ("fail", "flaky") and not first.xfail) or (first.outcome == "pass" and not first.expected):
-            chosen = [word for test in tests for word in ("--test", test)]
-            lines += [f"{margin}  rerun: {_command(run, each, 'run', chosen)}" for each in group[:_MOST_RERUNS]]
+            failures = list(itertools.product([["--test", test] for test in tests] or [[]], group))
+            shown = failures if len(failures) <= _MOST_RERUNS else failures[:1]
+            lines += [f"{margin}  rerun: {_command(run, each, 'run', chosen)}" for chosen, each in shown]
     return lines + [f"{margin}narrow it: {command}" for command in _narrowing(run, failing)]
 
 
