@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -69,15 +70,26 @@ def _for_tests(project: Project, keys: Mapping[str, Any]) -> tuple[Project, list
         for each in groups.get(name, ()) if name not in seen else ():
             yield from [each] if isinstance(each, str) else group(each.get("include-group", ""), (*seen, name))
 
-    files = [f"-r {name}" for name in _TEST_FILES if (project.folder / name).is_file()][:1]
+    poetry = keys.get("tool", {}).get("poetry", {})
+    poetry_groups = {"dev": {"dependencies": poetry.get("dev-dependencies")}} | poetry.get("group", {})
+    path = next((name for name in _TEST_FILES if (project.folder / name).is_file()), None)
     for name in _FOR_TESTS:
-        if name == "dev" and files:
+        if name == "dev" and path:
             break
         if name in extras:
             return dataclasses.replace(project, extras=(name,)), []
         if name in groups:
             return project, list(dict.fromkeys(group(name)))
-    return project, files
+        if listed := poetry_groups.get(name, {}).get("dependencies"):
+            return project, list(listed)  # By name: Poetry's ranges are no specifiers.
+    if path is None:
+        return project, []
+    text = (project.folder / path).read_text(encoding="utf-8-sig", errors="replace")
+    lines = [line for each in text.splitlines() if (line := each.partition("#")[0].strip())]
+    if not (own := [found for line in lines if (found := re.fullmatch(r"(?:-e\s*)?[./]+(?:\[(.*)\])?", line))]):
+        return project, [f"-r {path}"]
+    named = tuple(values.axis_name(extra) for extra in re.findall(r"[\w.-]+", own[0][1] or ""))
+    return dataclasses.replace(project, extras=named), [line for line in lines if line[0].isalnum()]
 
 
 def _pythons(project: Project, resolver: Resolver) -> list[str]:

@@ -89,7 +89,7 @@ class Commits:
             shutil.rmtree(partial, ignore_errors=True)
             building = ["build", "--wheel", "--no-sources", f"--python={python}", f"--out-dir={partial}", str(project)]
             dated = [f"--exclude-newer={date.isoformat()}"] if date else []
-            done = uv.run(self._stock.sources, self._stock.cache / "uv", *building, *dated)
+            done = uv.run(self._stock.sources, self._stock.cache / uv.CACHE, *building, *dated)
             if done.returncode == 0:
                 return next(partial.rename(folder).glob("*.whl"))
             failure = uv.failure(f"It doesn't build (log: {log})", done.stderr.replace(str(project), "."))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import disk
-from harness.environments import usage
+from harness.environments import usage, uv
 from harness.errors import Fault
 from harness.progress import Progress, counted, size
 from harness.reporting.grid import grid, nearby
@@ -88,8 +88,8 @@ def _entries(cache: Path, needed: set[str], everything: bool) -> Iterator[_Entry
                     yield _Entry("indexes and probes", path, not everything)
                 else:
                     yield _Entry(kind, path, bool(found.groups()) and found[1] in needed and path.suffix != ".partial")
-    if (cache / "uv/CACHEDIR.TAG").exists():
-        yield _Entry("indexes and probes", cache / "uv", not everything)
+    if (cache / uv.CACHE).exists():
+        yield _Entry("indexes and probes", cache / uv.CACHE, not everything)
 
 
 def _rows(entries: list[_Entry]) -> tuple[list[list[str]], int]:

@@ -91,6 +91,8 @@ class Checkouts:
             else:
                 wheel = LocalWheel.at(self._built(source, environment.interpreter))
                 path, version = wheel.path, wheel.version
+                if own:
+                    _check_needs(own.told(_metadata(path)), environment)
             facts = {"filename": path.name, "sha256": disk.sha256(path), "size": path.stat().st_size, "path": path}
             return dataclasses.replace(pin, version=version, **facts)  # type: ignore[arg-type]
 
@@ -102,11 +104,8 @@ class Checkouts:
     def _of_folder(self, project: Project) -> _Source:
         """Read once, so that all the cells of a run have the same code."""
         if (folder := project.folder) not in self._folders:
-            names = snapshots.sources(folder)
-            key = snapshots.digest(folder, names)
-            self._folders[folder] = _Source(
-                project.name or str(folder), key, lambda to: snapshots.copy(folder, names, to)
-            )
+            snapshot = snapshots.take(folder)
+            self._folders[folder] = _Source(project.name or str(folder), snapshot.digest(), snapshot.copy)
         return self._folders[folder]
 
     def _of_commit(self, cell: Cell, name: str) -> _Source:
@@ -139,7 +138,7 @@ class Checkouts:
     def _wheel(self, source: _Source, python: Path, flavour: str) -> Path:
         def build(project: Path, out: Path) -> None:
             building = ["build", "--wheel", "--no-sources", f"--python={python}", f"--out-dir={out}", str(project)]
-            done = uv.run(self._sources, self._store.cache / "uv", *building, variables=_EPOCH)
+            done = uv.run(self._sources, self._store.cache / uv.CACHE, *building, variables=_EPOCH)
             if done.returncode:
                 raise uv.failure(f"Can't build {source.label}", done.stderr.replace(str(project), "."))
 
@@ -182,6 +181,16 @@ def _metadata(wheel: Path) -> str:
     with zipfile.ZipFile(wheel) as archive:
         (name,) = (each for each in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", each))
         return archive.read(name).decode(errors="replace")
+
+
+def _check_needs(built: Project, environment: Environment) -> None:
+    """A build tool may add requirements that pyproject.toml doesn't show, and tests would fail for want of them."""
+    needed = (values.axis_name(each.name) for each in built.requirements(environment.python_series, built.all_extras))
+    if missing := [name for name in needed if name not in environment.versions]:
+        raise Fault(
+            f"The wheel of {built.name} requires {missing[0]}, which its pyproject.toml doesn't say. "
+            "State it there, or in `requires`."
+        )
 
 
 def _sdist(project: Project, version: str, source: str, build: str, identity: object) -> Sdist:

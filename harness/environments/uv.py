@@ -14,6 +14,8 @@ from harness import interrupt
 from harness.environments.sources import Sources, without_addresses
 from harness.errors import Fault, Uninstallable
 
+CACHE = "uv-of-cumatrix"  # In ours, which may be a folder that has the user's own `uv`.
+
 _KEPT = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
 _DROPPED = ("UV_", "PIP_", "PYTHON", "CONDA", "VIRTUAL_ENV", "RUST_LOG", "FORCE_COLOR")
 _OF_THE_RELEASE = re.compile(r"Failed to (download and )?build|[Tt]he wheel is invalid|Failed to (extract|install)")

@@ -59,7 +59,7 @@ class Wheels:
             return {}
         with tempfile.TemporaryDirectory(prefix="cumatrix-") as scratch:
             folder = Path(scratch)
-            done = uv.run(self._sources, self._cache / "uv", *self._arguments(question, folder))
+            done = uv.run(self._sources, self._cache / uv.CACHE, *self._arguments(question, folder))
             if done.returncode:
                 raise self._explain(question, done.stderr)
             packages = tomllib.loads(done.stdout).get("packages", [])

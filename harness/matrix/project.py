@@ -103,7 +103,10 @@ def read(folder: Path, extras: tuple[str, ...] = ()) -> Project:
         if system.get("build-backend", "setuptools").startswith("setuptools"):
             needed.append("wheel")  # Before 70.1 it asks for this only once it runs.
         keys = keys or _of_setuptools(folder)
-        name = keys.get("name") or whole.get("tool", {}).get("poetry", {}).get("name", "")
+        poetry = whole.get("tool", {}).get("poetry", {})
+        name = keys.get("name") or poetry.get("name", "")
+        if poetry.keys() & {"dependencies", "extras"}:  # Poetry adds these to what [project] says.
+            keys = {**keys, "dynamic": ["dependencies"]}
         static = name and not {"dependencies", "optional-dependencies", "requires-python"} & {*keys.get("dynamic", ())}
         metadata = tuple(_metadata(keys)) if static else None
         return Project(folder, extras, canonicalize_name(name), keys.get("version"), metadata, tuple(needed))

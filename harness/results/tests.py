@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from harness.results.judge import Outcome, Result, beyond_the_simulator, judge
-from harness.scheduling.job import Attempt, Job, Test
+from harness.scheduling import testing
+from harness.scheduling.job import Attempt, Job, Pick, Test
 
 Seen = Sequence[tuple[Test, Attempt]]
+
+_OF_THE_TESTS = (0, 1, 5)  # The statuses for all passed, some failed, and none left to run.
 
 
 def judge_all(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> list[Result]:
@@ -20,11 +23,12 @@ def judge_all(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool)
             if not test.collecting or attempt.pick.kind == "first":
                 seen.setdefault(test.id, []).append((test, attempt))
     following = [*attempts[1:], None]
-    troubled = [found for each, after in zip(attempts, following, strict=True) if (found := _trouble(each, after))]
+    troubled = [found for each, after in zip(attempts, following, strict=True) if (found := _trouble(job, each, after))]
     whole = judge(job, troubled or attempts, runtime, strict)
 
     # A rule with no `test` says that something fails in this cell, not that everything does.
-    cured = job.known_bad and not troubled and not any(t.failed for each in seen.values() for t, _ in each)
+    partly = troubled or job.only or job.scenario.args
+    cured = job.known_bad and not partly and not any(t.failed for each in seen.values() for t, _ in each)
     logs = {attempt.number: str(job.folder / attempt.log) for attempt in attempts}
     results = []
     for name, each in seen.items():
@@ -54,18 +58,21 @@ def _verdict(seen: Seen) -> tuple[Outcome, str, tuple[Test, Attempt]]:
     return shown[0].outcome, shown[0].reason, shown
 
 
-def _trouble(attempt: Attempt, after: Attempt | None) -> Attempt | None:
+def _trouble(job: Job, attempt: Attempt, after: Attempt | None) -> Attempt | None:
     """The attempt, if its tests don't account for how it ended."""
     carried_on = after is not None and after.pick.kind == "rest"
-    if attempt.retry_alone or (carried_on and (attempt.running or attempt.ended == "timeout")):
+    if attempt.retry_alone or (carried_on and (attempt.running or attempt.finish in ("slow", "early"))):
         return None
     if attempt.running:
         reason = "So many tests crashed or hung that the rest weren't run. Deselect those, and run it again."
         return dataclasses.replace(attempt, ended="error", reason=reason)
-    if attempt.ended == "exit" and attempt.finished:
+    if attempt.ended != "exit":
+        return attempt
+    if attempt.finish == "early" and testing.surprises(job, attempt):
+        return None
+    if attempt.finish in ("whole", "refused") and attempt.status in _OF_THE_TESTS:
         # A plugin may fail a whole run, as for its coverage. Of a part of the tests that says nothing.
-        explained = attempt.status in (0, 5) or any(test.failed for test in attempt.tests)
-        return None if explained or attempt.pick.kind != "first" or attempt.pick.only else attempt
-    if attempt.ended == "exit" and attempt.status == 0:
-        return dataclasses.replace(attempt, status=1, reason="pytest exited with status 0 before it had finished")
-    return attempt
+        refused = attempt.finish == "refused" or not any(test.failed for test in attempt.tests)
+        return attempt if refused and attempt.status == 1 and attempt.pick == Pick() else None
+    reason = attempt.reason or "pytest exited with status 0 before it had finished"
+    return dataclasses.replace(attempt, status=attempt.status or 1, reason=reason)

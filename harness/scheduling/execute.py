@@ -98,7 +98,9 @@ class Executor:
                 variables = process.layered(named, own, stub.prepare(self._store, environment, scratch, runtime.inside))
             else:
                 variables = own | {"CUDA_VISIBLE_DEVICES": ""}
-            yield _Setting(scratch, access, variables, workdir.prepare(job, scratch, runtime.inside), before)
+            yield _Setting(
+                scratch, access, variables, workdir.prepare(job, scratch, self._store, runtime.inside), before
+            )
 
     def _run(
         self, job: Job, environment: Environment, number: int, setting: _Setting, alone: bool, pick: Pick

@@ -129,8 +129,9 @@ class Attempt:
     tests: tuple[Test, ...] = ()
     running: str | None = None
     """The test that pytest ended in."""
-    finished: bool = False
-    """Whether pytest got to the end of its session."""
+    finish: Literal["whole", "early", "refused", "slow"] | None = None
+    """How pytest's session ended: after all its tests, before, failed by a plugin, or at a timeout that is no one
+    test's doing. None if it was cut off in another way."""
 
     def shows(self, symptom: str | None) -> bool:
         if symptom == HANG:

@@ -25,7 +25,7 @@ def prepare(pick: Pick, root: Path, scratch: Scratch, inside: Callable[[Path], s
     (report := scratch.root / _REPORT).touch()
     report.chmod(0o666)
     order = {"report": inside(report), "root": inside(root), "only": pick.only, "done": pick.done}
-    disk.write_json(path := scratch.root / "pytest.json", order)
+    disk.write_json(path := scratch.root / "pytest.json", order | {"to_the_end": pick.kind != "first"})
     path.chmod(0o644)
     return {"CUMATRIX_PYTEST": inside(path), "PYTHONPATH": inside(disk.INCELL / "plugins")}
 
@@ -34,7 +34,7 @@ def read(job: Job, attempt: Attempt, scratch: Scratch) -> Attempt:
     """The attempt with its tests. Raises Fault if pytest had nothing to run, or was called wrongly."""
     tests: list[Test] = []
     started: dict[str, float] = {}
-    finished = False
+    finish = None
     for line in (scratch.root / _REPORT).read_text(encoding="utf-8").splitlines():
         with contextlib.suppress(ValueError):  # A kill may cut the last line.
             record = json.loads(line)
@@ -46,15 +46,19 @@ def read(job: Job, attempt: Attempt, scratch: Scratch) -> Attempt:
                 reason = output.bare(reason) + (f" (in {phase.replace('collect', 'collection')})" if phase else "")
                 shown = bool(said) and output.holds(said, job.scenario.symptom)
                 tests.append(Test(reason=reason, symptom_seen=shown, **record))
-            finished = finished or "finish" in record
+            finish = record.get("finish", finish)
 
     running, since = next(reversed(started.items()), (None, 0))
-    if attempt.ended == "exit" and attempt.pick.kind == "first" and not tests and not running:
-        _refuse_empty(attempt, scratch.log.read_text(encoding="utf-8", errors="replace")[-20_000:], finished)
+    if attempt.ended == "exit":
+        log = scratch.log.read_text(encoding="utf-8", errors="replace")[-20_000:]
+        if attempt.pick.kind == "first" and not tests and not running:
+            _refuse_empty(attempt, log, finish is not None)
+        if attempt.status and (said := re.findall(r"^(?:FAIL |INTERNALERROR> (?=\S)|Exit: )(.*)", log, re.MULTILINE)):
+            attempt = dataclasses.replace(attempt, reason=said[-1][:500])
     if running and attempt.ended == "timeout" and since > job.scenario.timeout / 2:
         reason = f"{attempt.reason}, and no one test took half of that. Raise `timeout`."
-        return dataclasses.replace(attempt, tests=tuple(tests), reason=reason)
-    return dataclasses.replace(attempt, tests=tuple(tests), running=running, finished=finished)
+        return dataclasses.replace(attempt, tests=tuple(tests), reason=reason, finish="slow")
+    return dataclasses.replace(attempt, tests=tuple(tests), running=running, finish=finish)
 
 
 def _refuse_empty(attempt: Attempt, log: str, finished: bool) -> None:
@@ -71,7 +75,9 @@ def _refuse_empty(attempt: Attempt, log: str, finished: bool) -> None:
 
 
 def rest(attempt: Attempt, *also: str) -> Pick:
-    """What an attempt that was cut short has left to run."""
+    """What an attempt that was cut short has left to run. One that hung outside any test has to be made again."""
+    if not attempt.running and attempt.finish not in ("slow", "early"):
+        return attempt.pick
     done = (*attempt.pick.done, *(test.id for test in attempt.tests), *also)
     return Pick(attempt.pick.only, done, "rest" if attempt.tests or also else attempt.pick.kind)
 
@@ -84,12 +90,19 @@ def follow_up(job: Job, attempts: Sequence[Attempt]) -> Pick | None:
         return None
     if last.running:
         return rest(last, last.running)
+    # A known failure must not hide what comes after it, as it would under -x, or in a file that can't be collected.
+    if last.finish == "early" and last.pick.kind == "first" and last.tests and not surprises(job, last):
+        return rest(last)
     if not job.retries or any(each.pick.kind == "again" for each in attempts):
         return None
+    found = ((each, test) for each in attempts for test in surprises(job, each))
     failed = [
-        test.id
-        for each in attempts
-        for test in (each.tests if each.ended == "timeout" else each.all_tests(job))
-        if test.outcome == "fail" and not (each.marks or test.collecting or job.expects_failure(test))
+        test.id for each, test in found if not test.collecting and (each.ended, each.running) != ("timeout", test.id)
     ]
     return Pick(tuple(failed), kind="again") if failed else None
+
+
+def surprises(job: Job, attempt: Attempt) -> list[Test]:
+    """The tests that failed unexpectedly."""
+    tests = () if attempt.marks else attempt.all_tests(job)
+    return [test for test in tests if test.outcome == "fail" and not job.expects_failure(test)]

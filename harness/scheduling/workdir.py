@@ -1,5 +1,6 @@
 """Where a scenario works, and what of this machine's files it reads."""
 
+import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -7,11 +8,12 @@ from pathlib import Path
 
 from harness.environments import snapshots
 from harness.environments.locked import PROJECT
+from harness.environments.store import Store
 from harness.runtimes.process import Scratch
 from harness.scheduling.job import Job
 
 _MOST_COPIED = 20_000
-_LARGEST_COPY = 1 << 20
+_LARGEST_COPY = 200_000_000  # Bytes in all. The largest files beyond that are linked.
 
 
 def root(job: Job) -> Path:
@@ -19,49 +21,67 @@ def root(job: Job) -> Path:
     return job.project if job.project and job.source.is_relative_to(job.project) else job.source
 
 
-def prepare(job: Job, scratch: Scratch, inside: Callable[[Path], str]) -> Path:
-    """Tests expect their own folder and may write there, so each attempt gets a copy. Large files are only linked."""
+def prepare(job: Job, scratch: Scratch, store: Store, inside: Callable[[Path], str]) -> Path:
+    """Tests expect their own folder and may write there, so each attempt gets a copy."""
     if job.scenario.cwd:
         return (job.source / job.scenario.cwd).resolve()
     if job.scenario.pytest is None:
         return scratch.work
-    top, entries = root(job), []
-    for entry in _entries(top, _compiled_package(job)):
-        entries.append(entry)
-        if len(entries) > _MOST_COPIED:
-            return job.source
-    for path, linked in entries:
+    top = root(job)
+    entries = list(itertools.islice(_entries(top), _MOST_COPIED + 1))
+    if len(entries) > _MOST_COPIED:
+        return job.source
+    room = _LARGEST_COPY
+    for path, linked in sorted(entries, key=lambda entry: entry[0].stat().st_size if entry[0].is_file() else -1):
         target = scratch.work / path.relative_to(top)
-        if linked:
+        room -= path.stat().st_size if path.is_file() else 0
+        if linked or room < 0:
             target.symlink_to(inside(path.resolve()))
-        elif path.is_dir():
-            target.mkdir()
-            target.chmod(0o777)
         else:
-            shutil.copyfile(path, target).chmod(0o777 if os.access(path, os.X_OK) else 0o666)
+            _copy(path, target)
+    if job.project and job.project.is_relative_to(top):
+        _as_installed(job, scratch.work / job.project.relative_to(top), store)
     return scratch.work / job.source.relative_to(top)
 
 
-def _entries(folder: Path, hidden: Path | None) -> Iterator[tuple[Path, bool]]:
-    """Each with whether it is to be linked."""
+def _entries(folder: Path) -> Iterator[tuple[Path, bool]]:
+    """Each with whether it is to be linked. A folder comes before what it holds."""
     for path in folder.iterdir():
-        if path == hidden or path.name in ("__pycache__", ".pytest_cache") or not os.access(path, os.R_OK):
+        if path.name in ("__pycache__", ".pytest_cache") or not os.access(path, os.R_OK):
             continue
         if path.is_file():
-            yield path, path.stat().st_size > _LARGEST_COPY
+            yield path, False
         elif path.is_dir() and not snapshots.is_runs(path):
-            linked = path.is_symlink() or path.name.startswith(".") or snapshots.is_clutter(path)
+            linked = path.is_symlink() or path.name == ".git" or snapshots.is_clutter(path)
             yield path, linked
-            yield from () if linked else _entries(path, hidden)
+            yield from () if linked else _entries(path)
 
 
-def _compiled_package(job: Job) -> Path | None:
-    """In the checkout it lacks its extension, and would hide the one that is installed."""
-    for pin in job.environment.pins if job.environment and job.project else ():
-        if pin.source == PROJECT and job.project and not pin.filename.endswith("-none-any.whl"):
-            package = job.project / pin.name.replace("-", "_")
-            return None if any(package.rglob("test_*.py")) else package
-    return None
+def _copy(path: Path, target: Path) -> None:
+    """For whichever user the tests run as."""
+    if path.is_dir():
+        target.mkdir(exist_ok=True)
+    else:
+        target.unlink(missing_ok=True)  # It may be a link to the user's own.
+        shutil.copyfile(path, target)
+    target.chmod(0o777 if os.access(path, os.X_OK) else 0o666)
+
+
+def _as_installed(job: Job, copy: Path, store: Store) -> None:
+    """pytest may put the checkout first on the path, where a package lacks all that its build made."""
+    pin = next((pin for pin in job.environment.pins if pin.source == PROJECT), None) if job.environment else None
+    if pin is None or job.environment is None:
+        return
+    for built in store.tree(pin, job.environment).root.glob("lib/python*/site-packages/*/"):
+        if not (own := copy / built.name).is_dir() or not own.resolve().is_relative_to(copy):
+            continue
+        # An extension finds its libraries from where it was installed. But the package may hold the tests.
+        if not pin.filename.endswith("-none-any.whl") and not any(own.rglob("test_*.py")):
+            shutil.rmtree(own)
+            continue
+        for path, _ in _entries(built):
+            if (target := own / path.relative_to(built)).parent.resolve().is_relative_to(copy):
+                _copy(path, target)
 
 
 def named_path(job: Job, word: str) -> Path | None:

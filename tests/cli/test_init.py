@@ -69,3 +69,28 @@ def test_the_shipped_schema_is_the_models_and_takes_the_shipped_files(project):
 def test_the_schema_refuses_a_mistake(text):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(text), json.loads(schema.render()))
+
+
+@pytest.mark.parametrize(
+    ("more", "files", "extras", "requires"),
+    [
+        ('[tool.poetry.group.test.dependencies]\nhelper = "^1"', {}, "", ["helper"]),
+        (
+            "optional-dependencies = {all = []}",
+            {"requirements-test.txt": "-e .[all]\nhelper  # why"},
+            "[all]",
+            ["helper"],
+        ),
+        ("", {"requirements/tests.in": "helper"}, "", ["-r requirements/tests.in"]),
+    ],
+    ids=["poetry", "editable", "file"],
+)
+def test_init_finds_what_the_tests_need(project, index, more, files, extras, requires):
+    index.mirror()
+    index.publish("helper", "1")
+    project.write("pyproject.toml", f'[project]\nname = "mine"\nversion = "1"\nrequires-python = "<3.8"\n{more}')
+    for name, text in files.items():
+        project.write(name, text)
+    project.cumatrix("init")
+    written = yaml.safe_load((project.folder / "matrix.yaml").read_text())
+    assert (written["project"], written["requires"]) == (f".{extras}", requires)

@@ -1,6 +1,7 @@
 """`project`, and axes that name a repository."""
 
 import json
+import shutil
 import uuid
 
 import pytest
@@ -109,3 +110,31 @@ def test_a_branch_is_locked_to_its_commit_until_an_upgrade(project, tmp_path):
     assert (moved.by("lib"), moved.status, broken in json.dumps(project.lock)) == ({branch: "fail"}, 0, True)
     project.matrix(f"matrix: {{lib: '{branch}x'}}", s="")
     assert "mainx is no commit of" in project.run().err
+
+
+def test_the_wheel_is_of_the_repository_as_it_is_now_and_tests_see_what_its_build_made(project):
+    shutil.rmtree(project.folder)
+    repo = Repository(project.folder)
+    setup = """
+        import setuptools, subprocess
+        tag = subprocess.check_output(["git", "describe", "--tags", "--dirty"], text=True).strip()
+        open("averaging/made.py", "w").write("MADE = %r" % [open("../top.txt").read(), tag])
+        setuptools.setup(name="averaging", packages=["averaging"])
+    """
+    files = {"py/setup.py": setup, "py/averaging/__init__.py": "X = 1", "py/tests/__init__.py": "", "top.txt": "a"}
+    files["py/tests/test_a.py"] = (
+        "import averaging, averaging.made\ndef test_a(): assert 0, [averaging.X, averaging.made.MADE]"
+    )
+    files["py/matrix.yaml"] = "python: 3.7\nproject: .\nscenarios: {t: {pytest: tests}}"
+    for name, text in files.items():
+        project.write(name, text)
+    repo.commit("release")
+    repo.git("tag", "v1")
+    project.write("py/build/lib/averaging/__init__.py", "X = 0")
+
+    def seen():
+        return project.run("-f", "py/matrix.yaml").results[0]["reason"]
+
+    assert seen() == "AssertionError: [1, ['a', 'v1']]"
+    project.write("top.txt", "b")
+    assert seen() == "AssertionError: [1, ['b', 'v1-dirty']]"

@@ -111,6 +111,7 @@ def test_a_suite_that_does_not_run_to_its_end_is_never_a_pass(project):
         "collect": "import gone",
         "empty": "",
         "at_exit": "import atexit, os\natexit.register(os.abort)\ndef test_it(): pass",
+        "thread": "import threading, time\ndef test_it(): threading.Thread(target=time.sleep, args=[600]).start()",
         "conftest": "def test_it(): pass",
         "flaky": f"import os\ndef test_it(): os.rmdir(p) if os.path.exists(p) else 1 / bool(os.mkdir(p))\n"
         f"p = {str(project.folder / 'once')!r}",
@@ -118,7 +119,9 @@ def test_a_suite_that_does_not_run_to_its_end_is_never_a_pass(project):
     for name, text in files.items():
         project.write(f"{name}/test_{name}.py", text)
     project.write("conftest/conftest.py", "import gone")
-    listed = "".join(f"  {name}: {{pytest: {name}, timeout: {6 if name == 'hang' else 300}}}\n" for name in files)
+    listed = "".join(
+        f"  {name}: {{pytest: {name}, timeout: {6 if name in ('hang', 'thread') else 300}}}\n" for name in files
+    )
     more = "  usage: {pytest: [empty, --no-such-option]}\n  workers: {pytest: [crash, -n, 1]}\n"
     project.matrix(f"requires: pytest-xdist\nscenarios:\n{listed}{more}")
 
@@ -131,7 +134,7 @@ def test_a_suite_that_does_not_run_to_its_end_is_never_a_pass(project):
         **{name: ["before pass", "it fail", "after pass"] for name in ("crash", "exit", "hang", "workers")},
         "collect": ["collect.py fail"],
         "empty": ["whole error"],
-        "at_exit": ["it pass", "whole fail"],
+        **{name: ["it pass", "whole fail"] for name in ("at_exit", "thread")},
         "conftest": ["whole fail"],
         "flaky": ["it flaky"],
         "usage": ["whole error"],
@@ -153,3 +156,35 @@ def test_a_test_that_goes_beyond_the_simulator_gets_no_verdict(project):
     project.write("test_a.py", "import ctypes\ndef test_a(): assert ctypes.CDLL('libcuda.so.1').cuLaunchKernel() == 0")
     project.matrix("scenarios: {t: {pytest: [], gpus: 1}}")
     assert outcomes(project.run("--gpus=simulated")) == {"test_a": ("skip", True)}
+
+
+def test_a_known_failure_hides_nothing_that_comes_after_it(project):
+    tests = "def test_known(): 1 / 0\ndef test_later(): assert {}"
+    hook = "def pytest_runtest_logfinish(nodeid):\n    {}"
+    counted = "import pytest\n@pytest.hookimpl(hookwrapper=True)\ndef pytest_runtestloop(session):\n    yield\n"
+    files = {"first/test_a.py": tests.format(False), "file/test_b.py": tests.format(False)}
+    files |= {"file/test_known.py": "import gone", "plugin/test_c.py": tests.format(True)}
+    files |= {"plugin/conftest.py": counted + "    session.testsfailed += 1", "inner/test_d.py": tests.format(True)}
+    files["inner/conftest.py"] = hook.format("raise OSError('a broken plugin')")
+    for name, text in files.items():
+        project.write(name, text)
+    words = {"first": "[first, -x]", "file": "file", "plugin": "plugin", "inner": "inner"}
+    listed = "".join(
+        f"  {name}: {{pytest: {each}, known-bad: {{test: test_known*}}}}\n" for name, each in words.items()
+    )
+    project.matrix(f"scenarios:\n{listed}")
+
+    unexpected = {each["scenario"]: each["test"] for each in project.run().results if not each["expected"]}
+
+    later = {"first": "first/test_a.py::test_later", "file": "file/test_b.py::test_later"}
+    assert unexpected == later | {"plugin": None, "inner": None}
+
+
+def test_a_part_of_a_suite_says_nothing_of_the_rest_and_tests_write_only_to_their_copy(project):
+    body = "def test_b(self): open('large', 'w').close(); shutil.rmtree('.cache')"
+    project.write("test_a.py", f"import shutil\ndef test_a(): 1 / 0\nclass TestC:\n    {body}")
+    large, _ = project.write("large", "x" * 3_000_000), project.write(".cache/file", "")
+    project.matrix("scenarios: {t: {pytest: [], known-bad: {}}}")
+    assert outcomes(project.run("--test", "test_a.py::TestC")) == {"test_b": ("pass", True)}
+    assert large.stat().st_size == 3_000_000
+    assert {each["outcome"] for each in project.run("--", "--setup-only").results} == {"skip"}

@@ -12,6 +12,8 @@ from typing import Any
 ORDER_VARIABLE = "CUMATRIX_PYTEST"
 
 _LONGEST = 4000
+_INTERRUPTED = 2
+_UNCALLED = {"outcome": "skip", "reason": "pytest didn't call it", "seconds": 0}
 # Tests may replace these.
 _write, _dumps, _clock = os.write, json.dumps, time.monotonic
 
@@ -21,14 +23,16 @@ class Recorder:
         self._order, self._start = order, _clock()
         self._file = os.open(order["report"], os.O_WRONLY | os.O_APPEND) if writes else None
         self._open: dict[str, dict[str, Any]] = {}
+        self._failures = 0
 
     def pytest_collection_modifyitems(self, config: Any, items: list[Any]) -> None:
         only, done = set(self._order["only"]), set(self._order["done"])
         named = [(self._name(item.nodeid), item) for item in items]
 
         def asked(name: str) -> bool:
-            """By its own id, its function's or its file's."""
-            return not only or not only.isdisjoint((name, name.partition("[")[0], name.partition("::")[0]))
+            """By its own id, or that of its function, its class or its file."""
+            parts = name.partition("[")[0].split("::")
+            return not only or name in only or any("::".join(parts[: n + 1]) in only for n in range(len(parts)))
 
         left_out = [item for name, item in named if name in done or not asked(name)]
         if left_out:
@@ -36,6 +40,7 @@ class Recorder:
             config.hook.pytest_deselected(items=left_out)
 
     def pytest_collectreport(self, report: Any) -> None:
+        self._failures += report.failed
         if not report.passed:
             self._record({"id": self._name(report.nodeid) or ".", "collecting": True, **_outcome(report)})
 
@@ -43,7 +48,10 @@ class Recorder:
         self._record({"start": self._name(nodeid), "at": _clock() - self._start})
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        test = self._open.setdefault(report.nodeid, {"id": self._name(report.nodeid), "outcome": "pass", "seconds": 0})
+        test = self._open.setdefault(report.nodeid, {"id": self._name(report.nodeid), **_UNCALLED})
+        self._failures += report.failed
+        if report.when == "call" and report.passed and test.get("reason") == _UNCALLED["reason"]:
+            test.update(outcome="pass", reason="")
         test["seconds"] += getattr(report, "duration", 0)
         failed_already = test["outcome"] == "fail" and not test.get("xfail")
         # A subtest that is skipped doesn't skip its test.
@@ -53,8 +61,10 @@ class Recorder:
         if report.when not in ("setup", "call"):  # pytest-xdist reports a dead worker's test in no phase.
             self._record(self._open.pop(report.nodeid))
 
-    def pytest_sessionfinish(self, exitstatus: int) -> None:
-        self._record({"finish": int(exitstatus)})
+    def pytest_sessionfinish(self, session: Any, exitstatus: int) -> None:
+        stopped = bool(getattr(session, "shouldfail", False) or session.shouldstop or exitstatus == _INTERRUPTED)
+        # pytest-cov, for one, fails a run by counting a failure that no test had.
+        self._record({"finish": "early" if stopped else "refused" if session.testsfailed > self._failures else "whole"})
 
     def _name(self, nodeid: str) -> str:
         """A parameter may hold a path, which is another in each cell."""
@@ -91,5 +101,7 @@ def _outcome(report: Any) -> dict[str, Any]:
 def pytest_configure(config: Any) -> None:
     with open(os.environ[ORDER_VARIABLE]) as file:
         order = json.load(file)
+    if order["to_the_end"]:
+        config.option.maxfail, config.option.continue_on_collection_errors = 0, True
     # pytest-xdist's workers choose the tests, and its controller hears how they ended.
     config.pluginmanager.register(Recorder(order, writes=not hasattr(config, "workerinput")), "cumatrix-recorder")
