@@ -2,9 +2,7 @@
 
 import dataclasses
 import datetime
-import fnmatch
 import functools
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +15,9 @@ from harness.gpus.supply import Share, Supply, share
 from harness.matrix import cells, matcher, values
 from harness.matrix.cells import Cell
 from harness.matrix.document import suggest
-from harness.matrix.file import MatrixFile, Suite, Typed
 from harness.matrix.model import BUILD, CHECKS, TEST, GpuRequest, Scenario
+from harness.matrix.selection import Selection, select_cells, select_scenarios, select_suites
+from harness.matrix.suite import MatrixFile, Suite, Typed
 from harness.progress import Progress, counted
 from harness.scheduling.job import Job, Refusal
 
@@ -26,17 +25,6 @@ if TYPE_CHECKING:  # A locked plan needs no resolver, and its libraries are slow
     from harness.environments.resolve import Resolver
 
 _MOST_LISTED = 6
-
-
-@dataclass(frozen=True)
-class Selection:
-    suites: Sequence[str] = ()
-    all: bool = False
-    where: Sequence[str] = ()
-    scenarios: Sequence[str] = ()
-    tests: Sequence[str] = ()
-    arguments: Sequence[str] = ()
-    """For pytest."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +86,7 @@ class Planner:
     def plan(self, selection: Selection, frozen: bool = False, upgrade: bool = False) -> list[Planned]:
         """The selected cells. An index is asked only what the lock can't say of an axis."""
         suites = list(map(self._described, select_suites(self._file, selection)))
-        rule = _where(selection.where, suites)
+        rule = select_cells(selection.where, suites)
         scenarios = select_scenarios(suites, selection)
         fresh: set[str] = set()
 
@@ -265,52 +253,3 @@ def jobs(
             )
             made.append(job)
     return made
-
-
-def select_suites(file: MatrixFile, selection: Selection) -> list[Suite]:
-    for name in selection.suites:
-        if name not in file.suites:
-            raise BadInput(f"{file.path} has no suite `{name}`. {suggest(name, file.suites)}")
-    chosen = [
-        suite
-        for name, suite in file.suites.items()
-        if selection.all or (name in selection.suites if selection.suites else suite.default)
-    ]
-    if not chosen:
-        raise BadInput(f"Nothing to run: every suite in {file.path} has `default: false`. Pass --all or --suite.")
-    return chosen
-
-
-def select_scenarios(suites: Sequence[Suite], selection: Selection) -> dict[str, dict[str, Scenario]]:
-    """A scenario's whole name selects it alone. Anything else is a glob, or a part of a name."""
-    names = list(dict.fromkeys(name for suite in suites for name in suite.scenarios))
-    chosen = set() if selection.scenarios else set(names)
-    for pattern in selection.scenarios:
-        found = fnmatch.filter(names, pattern) or [name for name in names if pattern in name]
-        if not found:
-            raise BadInput(f"-k {pattern} names no scenario of the selected suites. {suggest(pattern, names)}")
-        chosen.update(found)
-    selected = {suite.name: {name: s for name, s in suite.scenarios.items() if name in chosen} for suite in suites}
-    testing = [(own, name) for own in selected.values() for name, s in own.items() if s.pytest is not None]
-    if not testing and (selection.tests or selection.arguments):
-        raise BadInput("--test and the words after `--` are for pytest, and no selected scenario has `pytest`.")
-    for own, name in testing:
-        own[name] = own[name].model_copy(update={"args": (*own[name].args, *selection.arguments)})
-    return selected
-
-
-def _where(options: Sequence[str], suites: Sequence[Suite]) -> matcher.Rule:
-    axes = list(dict.fromkeys([*(name for suite in suites for name in suite.axis_names), values.PYTHON]))
-    rule: dict[str, list[str]] = {}
-    for option in options:
-        parts = re.fullmatch(r"\s*([^\s=<>!~]+)\s*(?:=(?!=[^=<>!~])|(?=[=<>!~]))\s*(.+)", option)
-        if parts is None:
-            raise BadInput(f"--where {option} isn't AXIS=VALUE. Write it as in --where cuda=cu116.")
-        try:
-            if (name := values.axis_name(parts[1])) not in axes:
-                raise ValueError(f"`{parts[1]}` is no axis of the selected suites. {suggest(name, axes)}")
-            typed = [parts[2]] if parts[2][0] in "=<>!~" or values.is_git(parts[2]) else parts[2].split(",")
-            rule.setdefault(name, []).extend(values.axis_value(name, each) for each in typed)
-        except ValueError as error:
-            raise BadInput(f"--where {option}: {error}") from None
-    return rule

@@ -24,11 +24,12 @@ from harness.gpus.supply import Supply
 from harness.matrix import builds, file, model, values
 from harness.matrix.cells import Cell
 from harness.matrix.document import Document, suggest
-from harness.matrix.file import MatrixFile, Suite
 from harness.matrix.model import BUILD, CHECKS, Scenario
 from harness.matrix.requires import Requires, conda_name
+from harness.matrix.selection import Selection
+from harness.matrix.suite import MatrixFile, Suite
 from harness.matrix.wording import reword
-from harness.planning import Planner, Selection, only_one
+from harness.planning import Planner, only_one
 from harness.progress import Progress, counted
 
 

@@ -13,7 +13,7 @@ from harness.errors import BadInput
 
 if TYPE_CHECKING:
     from harness.commands.workspace import Workspace
-    from harness.planning import Selection
+    from harness.matrix.selection import Selection
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def _open(
 ) -> Iterator[tuple["Workspace", "Selection"]]:
     from harness.commands.workspace import Workspace
     from harness.matrix.file import usual_path
-    from harness.planning import Selection
+    from harness.matrix.selection import Selection
 
     with options.progress() as progress:
         yield Workspace(file or usual_path(), progress), Selection(suites or (), every, where or (), scenarios or ())

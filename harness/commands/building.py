@@ -12,7 +12,8 @@ from harness.environments.locked import Environment
 from harness.gpus import supply as supplies
 from harness.gpus.leases import Leases
 from harness.matrix.model import BUILD
-from harness.planning import Planned, Selection
+from harness.matrix.selection import Selection
+from harness.planning import Planned
 from harness.reporting import notes
 from harness.reporting.grid import paragraph
 from harness.results.judge import Result, judge

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from harness import planning
 from harness.commands.workspace import RunOptions, Workspace
 from harness.environments.installed import Installed
 from harness.environments.locked import Environment
@@ -12,9 +11,10 @@ from harness.gpus import stub
 from harness.gpus.supply import Share
 from harness.matrix import values
 from harness.matrix.cells import Cell
-from harness.matrix.file import Suite
 from harness.matrix.model import BUILD, GpuRequest, Variant
-from harness.planning import Planned, Selection
+from harness.matrix.selection import Selection, select_scenarios, select_suites
+from harness.matrix.suite import Suite
+from harness.planning import Planned
 from harness.scheduling.builder import Builder, Ready
 from harness.scheduling.job import Job, Refusal
 
@@ -37,8 +37,8 @@ def check(selection: Selection, options: RunOptions) -> None:
 
 def plan(workspace: Workspace, selection: Selection, installed: Installed) -> list[Planned]:
     """One cell for each suite, whose axes say what is installed."""
-    suites = planning.select_suites(workspace.file, selection)
-    scenarios, environment = planning.select_scenarios(suites, selection), installed.environment()
+    suites = select_suites(workspace.file, selection)
+    scenarios, environment = select_scenarios(suites, selection), installed.environment()
     planned = [Planned(suite, _cell(suite, installed), scenarios[suite.name], environment) for suite in suites]
     if not (planned := [each for each in planned if each.applicable()]):
         raise BadInput(f"Nothing to run: `when` leaves every selected scenario out of {installed.path}.")

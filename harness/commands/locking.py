@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from harness.commands.workspace import Workspace
 from harness.environments.locked import Environment
 from harness.environments.shelf import Shelf, announce
-from harness.planning import Planned, Selection
+from harness.matrix.selection import Selection
+from harness.planning import Planned
 from harness.reporting import plan as plans
 from harness.scheduling.job import Refusal
 

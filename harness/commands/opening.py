@@ -13,7 +13,7 @@ from harness.gpus import supply as supplies
 from harness.gpus.discover import discover
 from harness.gpus.leases import Leases
 from harness.matrix.model import BUILD
-from harness.planning import Selection
+from harness.matrix.selection import Selection
 from harness.runtimes.choose import choose
 from harness.scheduling.builder import Builder
 from harness.scheduling.execute import Executor

@@ -17,7 +17,8 @@ from harness.errors import Interrupted
 from harness.gpus import supply as supplies
 from harness.gpus.discover import discover
 from harness.gpus.leases import Leases
-from harness.planning import Planned, Selection
+from harness.matrix.selection import Selection
+from harness.planning import Planned
 from harness.progress import Progress, counted
 from harness.reporting import table
 from harness.reporting.grid import paragraph

@@ -10,7 +10,8 @@ from harness import disk
 from harness.environments import usage
 from harness.environments.locked import Environment
 from harness.matrix import file as files
-from harness.planning import Planned, Planner, Selection
+from harness.matrix.selection import Selection
+from harness.planning import Planned, Planner
 from harness.progress import Progress
 
 if TYPE_CHECKING:

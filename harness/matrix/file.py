@@ -1,14 +1,12 @@
 """Turn matrix.yaml into suites, or say all that is wrong with it."""
 
 import contextlib
-import datetime
 import difflib
 import functools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from packaging.utils import canonicalize_name
 from pydantic import ValidationError
@@ -18,60 +16,15 @@ from harness.errors import BadInput
 from harness.matrix import builds, project, values
 from harness.matrix.document import Document, Place, suggest
 from harness.matrix.matcher import Rule
-from harness.matrix.model import BUILD, CHECKS, TEST, Build, FileKeys, Scenario, SuiteKeys, TorchFrom, Variant
+from harness.matrix.model import BUILD, CHECKS, TEST, Build, FileKeys, Scenario, SuiteKeys, Variant
 from harness.matrix.project import Project
-from harness.matrix.requires import LocalWheel, Requires, conda_spec
+from harness.matrix.requires import Requires, conda_spec
+from harness.matrix.suite import MatrixFile, Suite, Typed
 from harness.matrix.wording import reword
 
 ONLY_SUITE = "default"
 
 _TURNS = 4
-
-
-class Typed(NamedTuple):
-    value: str
-    where: str
-
-
-@dataclass(frozen=True)
-class Suite:
-    name: str
-    where: str
-    default: bool = True
-    python: str | None = None
-    as_of: datetime.datetime | None = None
-    requires: tuple[str, ...] = ()
-    conda: tuple[str, ...] = ()
-    wheels: tuple[LocalWheel, ...] = ()
-    torch_from: TorchFrom = "pytorch"
-    variants: Mapping[str, Variant] = field(default_factory=dict)
-    builds: Mapping[str, Build] = field(default_factory=dict)
-    """For the packages that an axis or `requires` names."""
-    axes: Mapping[str, Sequence[Typed]] = field(default_factory=dict)
-    exclude: tuple[Rule, ...] = ()
-    include: tuple[Mapping[str, Sequence[Typed]], ...] = ()
-    scenarios: Mapping[str, Scenario] = field(default_factory=dict)
-    project: Project | None = None
-    packages_named: tuple[Typed, ...] = ()
-    """Names in `when` and `known-bad` that are no axis, which only the lock can vouch for."""
-
-    @property
-    def axis_names(self) -> list[str]:
-        return list(self.axes or (self.include[0] if self.include else ()))
-
-
-@dataclass(frozen=True)
-class MatrixFile:
-    path: Path
-    suites: Mapping[str, Suite]
-
-    @property
-    def folder(self) -> Path:
-        return self.path.parent.resolve()
-
-    @property
-    def lock_path(self) -> Path:
-        return self.path.with_suffix(".lock")
 
 
 def usual_path() -> Path:
