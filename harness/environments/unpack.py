@@ -54,6 +54,7 @@ def conda_package(pin: Pin, environment: Environment, archive: Path, root: Path)
         for path in paths
         if (path.get("prefix_placeholder") or path["path_type"].endswith("entry_point"))
         and not (root / path["_path"]).is_symlink()
+        and not path["_path"].endswith(".a")  # Never loaded, and a copy of libpython's is 50 MB in each environment.
     }
 
 

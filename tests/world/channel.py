@@ -28,6 +28,7 @@ from tests.world.parts import lacking
 PYTHONS = ("3.7", "3.10")  # 3.7 holds the code that runs inside cells to its promise.
 STUB = f"{stub.PACKAGE.name} =={stub.PACKAGE.version} {stub.PACKAGE.build}"
 REAL = [[STUB], *([f"python {python}.*", "patchelf"] for python in PYTHONS)]
+UNUSED = ("ncurses", "readline", "tk", "tzdata")  # Two thirds of an environment's files, and of the time to make one.
 SITE = "lib/python3.7/site-packages"
 
 
@@ -110,6 +111,7 @@ def make(root):
         (root / subdir).mkdir(parents=True)
     for filename, record in records.items():
         (root / record["subdir"] / filename).symlink_to(downloads / filename)
+        record["depends"] = [spec for spec in record["depends"] if spec.split()[0] not in UNUSED]
 
     here = root / "linux-64"
     for version, runtime in (("11.3.1", "11.3.109"), ("11.6.2", "11.6.55"), ("11.7.1", "11.2.152")):  # The last lies.
