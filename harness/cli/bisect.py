@@ -64,7 +64,7 @@ def bisect(
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Find the release, the upload or the commit that broke a script, or that fixed it.
+    """Find the release, upload or commit that broke a script. Or the one that fixed it.
 
     \b
     Examples:
@@ -114,7 +114,7 @@ def compare(
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Show what regressed and what was fixed between two runs, or two values of an axis. Runs nothing.
+    """Show what regressed between two runs, or two axis values. Runs nothing.
 
     \b
     Examples:

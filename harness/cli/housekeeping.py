@@ -14,7 +14,7 @@ def init(
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Write a matrix.yaml for the project in this folder: the oldest and the newest releases that it allows.
+    """Write a matrix.yaml for the project in this folder. It has the oldest and the newest releases allowed.
 
     \b
     Examples:
@@ -33,7 +33,7 @@ def doctor(
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Explain this machine's driver, GPUs, engine and disk, and say what to do about each problem.
+    """Explain this machine's driver, GPUs, engine and disk. Each problem comes with what to do.
 
     \b
     Examples:
@@ -53,7 +53,7 @@ def clean(
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Show what the cache and its images take, and free what no lock uses.
+    """Free what no lock uses. It first shows what the cache and its images take.
 
     \b
     Examples:

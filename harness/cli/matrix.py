@@ -64,7 +64,7 @@ def lock(
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Pin the packages of each cell whose inputs changed, in matrix.lock.
+    """Pin each cell's packages in matrix.lock. Only cells whose inputs changed are resolved.
 
     \b
     Examples:
@@ -166,7 +166,7 @@ def shell(
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Open one cell as a scenario has it: its packages, variables, GPUs and working folder.
+    """Open one cell as a scenario has it. That is its packages, variables, GPUs and working folder.
 
     \b
     Examples:
