@@ -18,6 +18,7 @@ from docker.types import DeviceRequest, Mount
 
 from harness import disk, interrupt
 from harness.environments.locked import Environment
+from harness.environments.snapshots import is_runs
 from harness.environments.store import Store
 from harness.errors import Fault
 from harness.progress import Progress, size
@@ -209,10 +210,10 @@ def _open_folder(path: Path) -> None:
 
 
 def _open_copy(path: Path, copy: Path) -> Path:
-    """`path` itself if anyone can read it, else a copy that anyone can. Hidden folders don't count."""
+    """`path` itself if anyone can read it, else a copy that anyone can. Hidden folders and runs don't count."""
     entries = [path]
     for folder, folders, files in os.walk(path):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        folders[:] = [name for name in folders if not name.startswith(".") and not is_runs(Path(folder, name))]
         entries += [Path(folder, name) for name in folders + files]
     stats = {}
     for entry in entries:
@@ -229,11 +230,12 @@ def _open_copy(path: Path, copy: Path) -> Path:
         )
     for entry, each in stats.items():
         target = copy / entry.relative_to(path)
-        if stat.S_ISLNK(each.st_mode):
-            target.symlink_to(os.readlink(entry))
-        elif stat.S_ISDIR(each.st_mode):
-            _open_folder(target)
-        elif stat.S_ISREG(each.st_mode):
-            shutil.copyfile(entry, target)
-            target.chmod(0o755 if each.st_mode & 0o100 else 0o644)
+        with contextlib.suppress(FileNotFoundError):  # Someone's temporary file may be gone by now.
+            if stat.S_ISLNK(each.st_mode):
+                target.symlink_to(os.readlink(entry))
+            elif stat.S_ISDIR(each.st_mode):
+                _open_folder(target)
+            elif stat.S_ISREG(each.st_mode):
+                shutil.copyfile(entry, target)
+                target.chmod(0o755 if each.st_mode & 0o100 else 0o644)
     return copy

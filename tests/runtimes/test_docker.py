@@ -1,5 +1,8 @@
+import shutil
+
 import pytest
 
+from harness.runtimes.docker import _open_copy
 from tests.world import engine as engines
 from tests.world.index import torch_files
 
@@ -87,3 +90,17 @@ def test_an_engine_without_nvidias_toolkit_is_an_error_that_says_so(in_docker, e
         done = in_docker.run("--gpus", "all")
     assert (done.status, done.by("scenario")) == (3, {"s": "error"})
     assert "the NVIDIA Container Toolkit isn't installed" in done.results[0]["reason"]
+
+
+def test_the_copy_of_a_private_folder_leaves_out_runs_and_survives_a_file_that_vanishes(project, tmp_path, monkeypatch):
+    first, second = project.write("a", ""), project.write("b", "")
+    project.write("reports/runs/1/job.json", "")
+    copy = shutil.copyfile
+
+    def copy_and_lose_the_other(source, target):
+        copy(source, target)
+        (second if source == first else first).unlink()
+
+    monkeypatch.setattr(shutil, "copyfile", copy_and_lose_the_other)
+    made = _open_copy(project.folder, tmp_path / "copy")
+    assert len([path for path in made.rglob("*") if path.is_file()]) == 1 and not (made / "reports/runs").exists()
