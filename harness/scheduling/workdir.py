@@ -79,8 +79,9 @@ def _as_installed(job: Job, copy: Path, store: Store) -> None:
         if not pin.filename.endswith("-none-any.whl") and not any(own.rglob("test_*.py")):
             shutil.rmtree(own)
             continue
-        for path, _ in _entries(built):
-            if (target := own / path.relative_to(built)).parent.resolve().is_relative_to(copy):
+        for path, _ in _entries(built):  # A linked folder is the user's own, and is left alone.
+            target = own / path.relative_to(built)
+            if (target if path.is_dir() else target.parent).resolve().is_relative_to(copy):
                 _copy(path, target)
 
 

@@ -119,7 +119,7 @@ def test_the_wheel_is_of_the_repository_as_it_is_now_and_tests_see_what_its_buil
         import setuptools, subprocess
         tag = subprocess.check_output(["git", "describe", "--tags", "--dirty"], text=True).strip()
         open("averaging/made.py", "w").write("MADE = %r" % [open("../top.txt").read(), tag])
-        setuptools.setup(name="averaging", packages=["averaging"])
+        setuptools.setup(name="averaging", packages=setuptools.find_namespace_packages(include=["averaging*"]))
     """
     files = {"py/setup.py": setup, "py/averaging/__init__.py": "X = 1", "py/tests/__init__.py": "", "top.txt": "a"}
     files["py/tests/test_a.py"] = (
@@ -137,4 +137,8 @@ def test_the_wheel_is_of_the_repository_as_it_is_now_and_tests_see_what_its_buil
 
     assert seen() == "AssertionError: [1, ['a', 'v1']]"
     project.write("top.txt", "b")
+    private = project.write("private/data.py", "").parent
+    private.chmod(0o700)
+    (project.folder / "py/averaging/linked").symlink_to(private)
     assert seen() == "AssertionError: [1, ['b', 'v1-dirty']]"
+    assert private.stat().st_mode & 0o777 == 0o700
