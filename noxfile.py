@@ -61,6 +61,12 @@ def bisect(session: nox.Session) -> None:
 
 
 @nox.session
+def report(session: nox.Session) -> None:
+    """Make a site, Markdown, JUnit or JSON of stored runs: `cumatrix report`."""
+    cumatrix(session, "report")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. Those on real torch run only with `-- -m torch`."""
     session.run(str(install(session, "[test]") / "pytest"), "-n", "2", "--dist", "loadgroup", *session.posargs)
@@ -68,8 +74,10 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Measure cumatrix's own time against its targets."""
-    session.run(str(install(session) / "python"), "bench/overheads.py")
+    """Measure cumatrix against its targets. Name benchmarks after `--` to run only those."""
+    python = install(session, "[test]") / "python"
+    for name in session.posargs or ("overheads", "reports"):
+        session.run(str(python), "-m", f"bench.{name}")
 
 
 @nox.session

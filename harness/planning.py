@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +34,7 @@ class Planned:
     scenarios: Mapping[str, Scenario]
     """Those selected, before `when`."""
     locked: Environment | Refusal | None = None
+    shard: int = 1
 
     @functools.cached_property
     def facts(self) -> matcher.Facts:
@@ -86,7 +87,7 @@ class Planner:
     def plan(self, selection: Selection, frozen: bool = False, upgrade: bool = False) -> list[Planned]:
         """The selected cells. An index is asked only what the lock can't say of an axis."""
         suites = list(map(self._described, select_suites(self._file, selection)))
-        rule = select_cells(selection.where, suites)
+        rule = select_cells(selection.where, [*(name for suite in suites for name in suite.axis_names), values.PYTHON])
         scenarios = select_scenarios(suites, selection)
         fresh: set[str] = set()
 
@@ -144,18 +145,23 @@ class Planner:
             self._progress.say(f"`when` leaves {name} out of every selected cell.")
         return planned
 
-    def fill(self, planned: Sequence[Planned]) -> list[Planned]:
+    def fill(self, each: Planned) -> Planned:
         """Build the project and the commits, which the lock only holds a place for."""
+        if not isinstance(each.locked, Environment) or not (each.cell.project or each.cell.commits):
+            return each
+        try:
+            return dataclasses.replace(each, locked=self._resolver.checkouts.fill(each.cell, each.locked))
+        except (Fault, Unsupported) as error:
+            return dataclasses.replace(each, locked=Refusal("error", str(error)))
 
-        def filled(each: Planned) -> Planned:
-            if not isinstance(each.locked, Environment) or not (each.cell.project or each.cell.commits):
-                return each
-            try:
-                return dataclasses.replace(each, locked=self._resolver.checkouts.fill(each.cell, each.locked))
-            except (Fault, Unsupported) as error:
-                return dataclasses.replace(each, locked=Refusal("error", str(error)))
-
-        return list(map(filled, planned))
+    def consecutive(self, suites: Iterable[Suite]) -> dict[str, list[list[str]]]:
+        """For each axis, lists of releases with no other between them: what its specifiers came to."""
+        found: dict[str, list[list[str]]] = {}
+        for axis, value, key in _typed(suites):
+            releases = self._lock.expansions.get(key, [])
+            if len(releases) > 2 and "!=" not in value and releases not in found.setdefault(axis, []):
+                found[axis].append(releases)
+        return found
 
     def _described(self, suite: Suite) -> Suite:
         if suite.project is None or suite.project.metadata is not None:
@@ -174,13 +180,7 @@ class Planner:
     def _save(self) -> None:
         current = {name: {cell.id for cell in expanded} for name, expanded in self._expanded.items()}
         self._lock.forget_unused(self._file.suites, current)
-        typed = {
-            locks.expansion_key(axis, each.value, None if values.is_git(each.value) else suite.as_of)
-            for suite in self._file.suites.values()
-            for axes in (suite.axes, *suite.include)
-            for axis, listed in axes.items()
-            for each in listed
-        }
+        typed = {key for _, _, key in _typed(self._file.suites.values())}
         self._lock.expansions = {key: found for key, found in self._lock.expansions.items() if key in typed}
         path = self._file.lock_path
         if not path.exists() or locks.render(self._lock) != locks.render(locks.read(path)):
@@ -201,6 +201,14 @@ class Planner:
         for name, where in sorted(checked - unsure):
             if name not in known:
                 raise BadInput(f"{where}: `{name}` is neither an axis nor in any cell. {suggest(name, sorted(known))}")
+
+
+def _typed(suites: Iterable[Suite]) -> Iterator[tuple[str, str, str]]:
+    """Each value that the file gives an axis, with the lock's key for what it comes to."""
+    for suite in suites:
+        for axis, listed in (item for axes in (suite.axes, *suite.include) for item in axes.items()):
+            for value, _ in listed:
+                yield axis, value, locks.expansion_key(axis, value, None if values.is_git(value) else suite.as_of)
 
 
 def only_one(planned: Sequence[Planned], what: str, free: Collection[object] = ()) -> Planned:
@@ -250,6 +258,7 @@ def jobs(
                 project=each.cell.project.folder if each.cell.project else None,
                 known_tests=each.known_tests(scenario),
                 only=tuple(tests),
+                shard=each.shard,
             )
             made.append(job)
     return made

@@ -3,11 +3,13 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import rich.console
 import rich.progress
 import rich.table
+
+from harness.text import inert
 
 
 def size(count: int) -> str:
@@ -16,6 +18,10 @@ def size(count: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def and_more(names: Sequence[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 class Progress:
@@ -61,6 +67,7 @@ class Progress:
 
     def warn(self, text: str) -> None:
         """What is said even when asked to be quiet."""
+        text = inert(text)
         with self._printing:
             if self._live:
                 self._display.console.print(text, soft_wrap=True)
@@ -69,6 +76,10 @@ class Progress:
 
     def show(self, text: str) -> None:
         """Write results to standard output, without tearing the live display."""
+        self.emit(inert(text))
+
+    def emit(self, text: str) -> None:
+        """The same for a document, which has to be inert by its own format's means."""
         with self._printing:
             if self._live and sys.stdout.isatty():
                 self._display.console.print(text, soft_wrap=True)
@@ -83,7 +94,7 @@ class Progress:
         """
         if self.verbose or (slow and not self._live):
             self.say(label)
-        task = self._display.add_task(label, total=total)
+        task = self._display.add_task(inert(label), total=total)
         try:
             yield lambda done: self._display.update(task, completed=done)
         finally:

@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("docker"):
             item.add_marker(pytest.mark.xdist_group("docker"))  # One worker, so one engine.
+        elif "recorded" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("recorded"))
 
 
 @pytest.fixture(scope="session")
@@ -54,12 +56,7 @@ def index(channel):
 
 @pytest.fixture
 def project(tmp_path, index, cache):
-    """A folder whose `cumatrix` knows no settings of this machine, and no address but loopback."""
-    (tmp_path / "home").mkdir()
-    (tmp_path / "my project").mkdir(mode=0o700)
-    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home"), "PYTHONPATH": str(ROOT)}
-    env |= {"CUMATRIX_CACHE": str(cache), "DOCKER_HOST": f"unix://{tmp_path}/none.sock", "UV_HTTP_RETRIES": "0"}
-    return Project(tmp_path / "my project", env | index.variables)
+    return Project.apart(tmp_path, index, cache)
 
 
 @pytest.fixture(scope="session")

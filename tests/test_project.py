@@ -16,9 +16,9 @@ from tests.world.project import finish
 ROOT = disk.PACKAGE.parent
 
 PIPELINE = [
-    *("__init__", "__version__", "errors", "interrupt", "disk", "progress", "incell"),
+    *("__init__", "__version__", "errors", "text", "privacy", "interrupt", "disk", "progress", "incell"),
     *("matrix", "environments", "runtimes", "compiling", "gpus", "scheduling", "results"),
-    *("planning", "starting", "doctor", "bisect", "reporting", "commands", "cli", "__main__"),
+    *("planning", "sharding", "starting", "doctor", "bisect", "reporting", "commands", "cli", "__main__"),
 ]
 
 

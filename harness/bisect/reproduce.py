@@ -20,8 +20,8 @@ from harness.matrix import file, values
 from harness.matrix.cells import Cell
 from harness.matrix.model import BUILD, FORMAT, written
 from harness.matrix.project import Project
+from harness.privacy import looks_secret
 
-_SECRET = re.compile(r"(?i)token|secret|passw|credential|auth|(^|_)key$")
 _ROUNDS = 3
 
 
@@ -149,7 +149,7 @@ def _scenario(subject: Subject, public: bool) -> Mapping[str, Any]:
     # The copy that stays here lies elsewhere than the script, so a container has to be told of that folder.
     keys["inputs"] = list(map(placed, [*keys.get("inputs", ()), *([] if public else [".", *words])]))
     variables = subject.scenario.env.items() if public else ()
-    if secret := [name for name, value in variables if _SECRET.search(name) or re.search(r"://\S*@", value)]:
+    if secret := [name for name, value in variables if looks_secret(name, value)]:
         keys["env"] = {name: value for name, value in keys["env"].items() if name not in secret}
         keys["pass-env"] = [*keys.get("pass-env", ()), *secret]
     return {key: value for key, value in keys.items() if value not in ([], {}) or key == "pytest"}

@@ -1,8 +1,9 @@
 """The arguments of the commands that need no cell."""
 
+import enum
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from harness.cli import options
 from harness.cli.options import FormatName
@@ -67,13 +68,25 @@ def clean(
         raise Exit(cleaning.clean(everything, dry, file or usual_path(), progress))
 
 
-def schema() -> None:
-    """Print the JSON Schema of matrix.yaml, for editors.
+class Described(enum.StrEnum):
+    matrix = "matrix"
+    run = "run"
+    report = "report"
+
+
+def schema(
+    of: Annotated[Described, Argument(help="matrix.yaml, or the JSON of a command.")] = Described.matrix,
+) -> None:
+    """Print the JSON Schema of matrix.yaml, a run or a report.
 
     \b
     Examples:
       cumatrix schema > matrix.schema.json
+      cumatrix schema report
     """
     from harness.matrix.schema import render
+    from harness.reporting.data import Document
+    from harness.results import stored
 
-    print(render())
+    model = stored.StoredRun if of == Described.run else Document
+    print(render() if of == Described.matrix else stored.schema(model, f"cumatrix {of} --format json"))

@@ -8,8 +8,9 @@ import typer
 from typer import Exit, Option
 
 from harness import __version__, interrupt
-from harness.cli import bisect, housekeeping, matrix, options
+from harness.cli import bisect, housekeeping, matrix, options, report
 from harness.errors import CumatrixError, Fault, Interrupted
+from harness.text import inert
 
 _HELP = """Run tests and scripts across CUDA, torch and library versions, and see which combinations work.
 
@@ -46,7 +47,7 @@ def _top(
 
 for command in (
     *(housekeeping.init, matrix.plan, matrix.lock, matrix.build, matrix.run, matrix.shell),
-    *(bisect.bisect, bisect.compare, housekeeping.doctor, housekeeping.clean, housekeeping.schema),
+    *(bisect.bisect, bisect.compare, report.report, housekeeping.doctor, housekeeping.clean, housekeeping.schema),
 ):
     app.command()(command)
 
@@ -61,10 +62,10 @@ def main() -> None:
     except KeyboardInterrupt:
         status = Interrupted.exit_status
     except CumatrixError as error:
-        print(error, file=sys.stderr)
+        print(inert(str(error)), file=sys.stderr)
         status = error.exit_status
     except OSError as error:
-        print(f"cumatrix can't go on: {error}. Check the free space and the permissions.", file=sys.stderr)
+        print(inert(f"cumatrix can't go on: {error}. Check the free space and the permissions."), file=sys.stderr)
         status = Fault.exit_status
     except Exception:
         # Python's own status for this is 1, which would read as an unexpected verdict.

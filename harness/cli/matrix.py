@@ -1,5 +1,6 @@
 """The arguments of the commands that work on a matrix file's cells."""
 
+import enum
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,19 @@ from harness.errors import BadInput
 if TYPE_CHECKING:
     from harness.commands.workspace import Workspace
     from harness.matrix.selection import Selection
+
+
+class PlanFormat(enum.StrEnum):
+    table = "table"
+    json = "json"
+    github = "github"
+
+
+class RunFormat(enum.StrEnum):
+    table = "table"
+    json = "json"
+    markdown = "markdown"
+    junit = "junit"
 
 
 @contextmanager
@@ -35,7 +49,11 @@ def plan(
     where: options.Where = None,
     scenario: options.Scenarios = None,
     locked: options.Locked = False,
-    form: options.Format = FormatName.table,
+    shard: options.Shard = None,
+    form: Annotated[PlanFormat, Option("--format", help="github is the matrix of an Actions job.")] = PlanFormat.table,
+    shards: Annotated[
+        int | None, Option(min=1, metavar="N", help="The most jobs for github.", show_default="one a torch, to 256")
+    ] = None,
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
@@ -45,11 +63,20 @@ def plan(
     Examples:
       cumatrix plan --all
       cumatrix plan --where 'torch>=2' --format json
+      cumatrix plan --locked --format github --shards 8
     """
+    from harness import sharding
     from harness.commands import locking
+    from harness.reporting.plan import MOST_JOBS
 
+    if shard if form == PlanFormat.github else shards:
+        raise BadInput("--shards N is for --format github, and --shard I/N for the other formats. Use the other one.")
+    part = sharding.parse(shard)
     with _open(file, suite, every, where, scenario) as (workspace, selection):
-        raise Exit(locking.plan(workspace, selection, form == FormatName.json, locked))
+        if form == PlanFormat.github:
+            words = (["-f", str(file)] if file else []) + ["--locked"] * locked
+            raise Exit(locking.for_github(workspace, selection, locked, shards or MOST_JOBS, words))
+        raise Exit(locking.plan(workspace, selection, form == PlanFormat.json, locked, part))
 
 
 def lock(
@@ -88,6 +115,7 @@ def build(
     runtime: options.Runtime = RuntimeName.auto,
     base_image: options.BaseImage = None,
     locked: options.Locked = False,
+    shard: options.Shard = None,
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
@@ -97,11 +125,13 @@ def build(
     Examples:
       cumatrix build --runtime docker --where cuda=cu117
     """
+    from harness import sharding
     from harness.commands import building
     from harness.commands.workspace import RunOptions
 
+    how = RunOptions(runtime, base_image, locked=locked, shard=sharding.parse(shard))
     with _open(file, suite, every, where, scenario) as (workspace, selection):
-        raise Exit(building.build(workspace, selection, RunOptions(runtime, base_image, locked=locked)))
+        raise Exit(building.build(workspace, selection, how))
 
 
 def run(
@@ -126,10 +156,11 @@ def run(
     repeat: Annotated[int, Option(min=1, metavar="N", help="Run each N times; disagreement is flaky.")] = 1,
     strict: Annotated[bool, Option("--strict", help="No skip, unsupported or unasked simulation.")] = False,
     locked: options.Locked = False,
+    shard: options.Shard = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder.", show_default="reports/runs/TIME")
     ] = None,
-    form: options.Format = FormatName.table,
+    form: Annotated[RunFormat, Option("--format", help="What goes to standard output.")] = RunFormat.table,
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
@@ -144,10 +175,13 @@ def run(
     """
     from dataclasses import replace
 
+    from harness import sharding
     from harness.commands import running
     from harness.commands.workspace import RunOptions
 
-    how = RunOptions(runtime, base_image, gpus, workers, repeat, strict, locked, out, form == FormatName.json, in_env)
+    how = RunOptions(
+        runtime, base_image, gpus, workers, repeat, strict, locked, out, form, in_env, sharding.parse(shard)
+    )
     with _open(file, suite, every, where, scenario) as (workspace, selection):
         raise Exit(running.run(workspace, replace(selection, tests=tests or (), arguments=arguments or ()), how))
 

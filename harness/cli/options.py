@@ -43,6 +43,9 @@ Gpus = Annotated[
 Tests = Annotated[
     list[str] | None, Option("--test", metavar="ID", help="Only this test of a pytest scenario. Can be repeated.")
 ]
+Shard = Annotated[
+    str | None, Option(metavar="I/N", help="Only the Ith of N parts. Cells that share a torch stay together.")
+]
 Locked = Annotated[bool, Option("--locked", help="Refuse to change the lock.")]
 Format = Annotated[FormatName, Option("--format", help="What goes to standard output.")]
 

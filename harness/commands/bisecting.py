@@ -2,14 +2,13 @@
 
 import contextlib
 import dataclasses
-import json
 import os
 import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import disk
+from harness import disk, text
 from harness.bisect import dates, ends, holding, reproduce
 from harness.bisect import subject as subjects
 from harness.bisect.answer import Answer
@@ -78,7 +77,7 @@ def bisect(question: Question, options: RunOptions, form: str, fresh: bool, prog
             (folder / _FINISHED).touch()
 
     if form == "json":
-        progress.show(json.dumps(answers.as_json(answer), indent=1))
+        progress.emit(text.as_json(answers.as_json(answer)))
     if answer.problem:
         for line in (*answer.notes, answer.problem):
             progress.warn(line)

@@ -26,7 +26,9 @@ from harness.scheduling.job import Refusal
 
 def build(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
     progress, store = workspace.progress, workspace.store
-    planned = workspace.ready(selection, options.locked)
+    if not (planned := options.shard.own(workspace.ready(selection, options.locked, options.shard))):
+        progress.warn(options.shard.why_empty)
+        return 0
     wanted = {each.locked: each.cell.label for each in planned if isinstance(each.locked, Environment)}
     states: collections.Counter[str] = collections.Counter()
     with contextlib.closing(choose(options.runtime, options.base_image, store, progress)) as runtime:

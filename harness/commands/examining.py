@@ -1,8 +1,8 @@
 """`doctor`."""
 
-import json
 import sys
 
+from harness import text
 from harness.doctor import driver, host, packages
 from harness.environments.installed import survey
 from harness.progress import Progress, counted
@@ -19,7 +19,7 @@ def doctor(python: str | None, as_json: bool, progress: Progress) -> int:
         findings += [*host.engine(bool(seen.gpus)), *host.space()]
     problems = sum(finding.level == "problem" for finding in findings)
     if as_json:
-        progress.show(json.dumps({"format": FORMAT, "findings": list(map(vars, findings))}, indent=1))
+        progress.emit(text.as_json({"format": FORMAT, "findings": list(map(vars, findings))}))
         return int(problems > 0)
     for finding in findings:
         level = finding.level.upper() if finding.level == "problem" else finding.level

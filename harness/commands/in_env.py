@@ -29,6 +29,7 @@ def check(selection: Selection, options: RunOptions) -> None:
     for flag, given in (
         ("--where", selection.where),
         ("--locked", options.locked),
+        ("--shard", options.shard.count > 1),
         ("--runtime docker", options.runtime == "docker"),
     ):
         if given:

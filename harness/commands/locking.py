@@ -3,18 +3,35 @@
 import json
 from collections.abc import Sequence
 
+from harness import sharding, text
 from harness.commands.workspace import Workspace
 from harness.environments.locked import Environment
 from harness.environments.shelf import Shelf, announce
+from harness.errors import BadInput
 from harness.matrix.selection import Selection
 from harness.planning import Planned
 from harness.reporting import plan as plans
 from harness.scheduling.job import Refusal
+from harness.sharding import WHOLE, Shard
 
 
-def plan(workspace: Workspace, selection: Selection, as_json: bool, locked: bool) -> int:
-    planned = workspace.planner.lock(selection, frozen=True) if locked else workspace.planner.plan(selection)
-    _show_plan(workspace, planned, as_json)
+def plan(workspace: Workspace, selection: Selection, as_json: bool, locked: bool, shard: Shard) -> int:
+    planner = workspace.planner
+    planned = planner.lock(selection, locked) if locked or shard != WHOLE else planner.plan(selection)
+    if not (own := shard.own(sharding.split(planned, shard.count))):
+        workspace.progress.warn(shard.why_empty)
+    _show_plan(workspace, own, as_json)
+    return 0
+
+
+def for_github(workspace: Workspace, selection: Selection, locked: bool, most: int, words: Sequence[str]) -> int:
+    """`words` are what else a job needs in order to see the same cells."""
+    if most > plans.MOST_JOBS:
+        raise BadInput(f"GitHub allows a matrix {plans.MOST_JOBS} jobs, and --shards is {most}. Lower it.")
+    planned = workspace.planner.lock(selection, locked)
+    count = min(most, len(set(map(sharding.shared, planned))))
+    matrix = plans.for_github(sharding.split(planned, count), count, [*words, *selection.words()])
+    workspace.progress.emit(text.inert_json(json.dumps(matrix)))
     return 0
 
 
@@ -28,4 +45,7 @@ def lock(workspace: Workspace, selection: Selection, as_json: bool, locked: bool
 def _show_plan(workspace: Workspace, planned: Sequence[Planned], as_json: bool) -> None:
     if environments := [each.locked for each in planned if isinstance(each.locked, Environment)]:
         workspace.progress.say(announce(Shelf(workspace.cache).missing(environments)))
-    workspace.progress.show(json.dumps(plans.as_json(planned), indent=1) if as_json else plans.table(planned))
+    if as_json:
+        workspace.progress.emit(text.as_json(plans.as_json(planned)))
+    else:
+        workspace.progress.show(plans.table(planned))

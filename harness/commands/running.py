@@ -2,23 +2,18 @@
 
 import collections
 import contextlib
-import datetime
 import os
-import platform
 from collections.abc import Sequence
-from typing import Any
 
-from harness import __version__, planning
-from harness.commands import in_env
+from harness import planning, text
+from harness.commands import facts, in_env
 from harness.commands.workspace import RunOptions, Workspace
 from harness.environments.installed import survey
-from harness.environments.locked import Pin
 from harness.errors import Interrupted
 from harness.gpus import supply as supplies
 from harness.gpus.discover import discover
 from harness.gpus.leases import Leases
 from harness.matrix.selection import Selection
-from harness.planning import Planned
 from harness.progress import Progress, counted
 from harness.reporting import table
 from harness.reporting.grid import paragraph
@@ -33,6 +28,7 @@ from harness.scheduling.builder import Builder
 from harness.scheduling.execute import Executor
 from harness.scheduling.job import Attempt, Job, Scheduler
 from harness.scheduling.pool import Pool
+from harness.sharding import WHOLE
 
 _LOG_LINES = 60
 
@@ -50,34 +46,41 @@ def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
         planned, runtime = in_env.plan(workspace, selection, installed), Existing(store, installed.path)
         progress.say(f"Runtime: local, in {installed.path} as it stands.")
     else:
-        planned = workspace.ready(selection, options.locked)
+        planned = workspace.ready(selection, options.locked, options.shard)
         runtime = choose(options.runtime, options.base_image, store, progress)
 
     with contextlib.closing(runtime):
         source, isolated = workspace.file.folder, runtime.isolates_gpus
         jobs = planning.jobs(source, planned, supply, isolated, options.repeat, selection.tests)
+        jobs = [job for job in jobs if job.shard == options.shard.index]
         jobs = in_env.without_downloads(workspace, jobs) if options.in_env else jobs
         if any(job.scenario.gpus or job.gpus != supplies.Share() for job in jobs):
             progress.say(f"GPUs: {supply.why}")
         workers = options.workers or min(len(os.sched_getaffinity(0)), 8)
-        progress.say(f"{counted(len(jobs), 'result')} to get in {counted(len(planned), 'cell')}, {workers} at a time.")
+        cells = counted(len(options.shard.own(planned)), "cell")
+        progress.say(f"{counted(len(jobs), 'result')} to get in {cells}, {workers} at a time.")
         folder = folders.create(options.out, workspace.file.folder)
-        facts = _facts(workspace, planned, jobs, runtime, supply, options) | {"arguments": selection.arguments}
+        start = Run(folder, facts.gather(workspace, selection, planned, jobs, runtime, supply, options), [])
         executor = Executor(runtime, Leases(supply.gpus, workspace.cache), store)
         pool = Pool(
             (in_env.AsItStands if options.in_env else Builder)(store, runtime, progress), executor, workers, progress
         )
-        finished = _record(pool, jobs, Run(folder, facts, []), options, progress)
+        finished = _record(pool, jobs, start, options, progress)
 
     status = Interrupted.exit_status if finished.facts["interrupted"] else exit_status(finished.results)
     if status == 2:
-        progress.warn("No scenario could run here, so this run shows nothing.")
+        progress.warn("No scenario could run here, so this run shows nothing." if jobs else options.shard.why_empty)
+        status = 2 if options.shard == WHOLE else 0  # The others may have run some. `report --check` tells.
     if missing := len(jobs) - len({result.order for result in finished.results}):
         progress.warn(f"Interrupted: {missing} of {counted(len(jobs), 'result')} got no verdict.")
     progress.say(f"The run is in {folder}")
-    if options.json:
-        progress.show(finished.render())
-    footer = progress.say if options.json else progress.show
+    if options.form == "json":
+        progress.emit(text.inert_json(finished.render()))
+    elif options.form != "table":
+        from harness.commands import reporting
+
+        reporting.show(finished, options.form, progress)
+    footer = progress.show if options.form == "table" else progress.say
     left_out = [name for name, suite in workspace.file.suites.items() if not suite.default]
     if left_out and not selection.all and not selection.suites:
         footer(paragraph(f"Not run by default: {', '.join(left_out)}. Pass --all, or --suite NAME."))
@@ -91,7 +94,7 @@ def _record(scheduler: Scheduler, jobs: Sequence[Job], start: Run, options: RunO
     left = collections.Counter(job.suite for job in jobs)
 
     def show(suite: str) -> None:
-        if not options.json:
+        if options.form == "table":
             progress.show("\n" + table.suite(Run(start.folder, start.facts, results), suite))
 
     def finished(job: Job, attempts: Sequence[Attempt]) -> None:
@@ -117,52 +120,7 @@ def _record(scheduler: Scheduler, jobs: Sequence[Job], start: Run, options: RunO
             interrupted = True
     for suite in dict.fromkeys(result.suite for result in results if left[result.suite]):
         show(suite)
-    facts = {**start.facts, "finished": _now(), "interrupted": interrupted}
-    whole = Run(start.folder, facts, sorted(results, key=lambda result: result.order))
+    ending = {"finished": facts.now(), "interrupted": interrupted}
+    whole = Run(start.folder, {**start.facts, **ending}, sorted(results, key=lambda result: result.order))
     folders.write_run(whole)
     return whole
-
-
-def _facts(
-    workspace: Workspace,
-    planned: Sequence[Planned],
-    jobs: Sequence[Job],
-    runtime: Runtime,
-    supply: supplies.Supply,
-    options: RunOptions,
-) -> dict[str, Any]:
-    def listed(pins: Sequence[Pin]) -> list[dict[str, Any]]:
-        return [pin.as_json() for pin in pins]
-
-    environments = sorted({job.environment for job in jobs if job.environment}, key=lambda each: each.id)
-    recipes = [pin.recipe for environment in environments for pin in environment.pins if pin.recipe]
-    selected = {(job.suite, job.name) for job in jobs} | {(p.suite.name, name) for p in planned for name in p.scenarios}
-    return {
-        "cumatrix": __version__,
-        "file": str(workspace.file.folder / workspace.file.path.name),
-        "several_suites": len(workspace.file.suites) > 1,
-        "started": _now(),
-        "finished": None,
-        "interrupted": False,
-        "strict": options.strict,
-        "in_env": options.in_env,
-        "planned": len(jobs),
-        "machine": {"system": platform.platform(), "cores": len(os.sched_getaffinity(0))},
-        "runtime": {"name": runtime.name, "identity": runtime.identity, "base_image": options.base_image},
-        "gpus": {
-            "kind": supply.kind,
-            "driver": supply.machine and supply.machine.driver,
-            "devices": [vars(gpu) for gpu in supply.gpus],
-        },
-        "suites": {p.suite.name: [s for s in p.suite.scenarios if (p.suite.name, s) in selected] for p in planned},
-        "environments": {each.id: {"packages": listed(each.pins)} for each in environments},
-        "recipes": {
-            each.id: {name: listed(getattr(each, name)) for name in ("tools", "bound", "wheels")}
-            | {"env": dict(each.env), "check": each.check}
-            for each in recipes
-        },
-    }
-
-
-def _now() -> str:
-    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")

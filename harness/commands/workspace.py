@@ -13,6 +13,7 @@ from harness.matrix import file as files
 from harness.matrix.selection import Selection
 from harness.planning import Planned, Planner
 from harness.progress import Progress
+from harness.sharding import WHOLE, Shard, split
 
 if TYPE_CHECKING:
     from harness.environments.stock import Stock
@@ -29,8 +30,9 @@ class RunOptions:
     strict: bool = False
     locked: bool = False
     out: Path | None = None
-    json: bool = False
+    form: str = "table"
     in_env: str | None = None
+    shard: Shard = WHOLE
 
 
 class Workspace:
@@ -52,9 +54,10 @@ class Workspace:
     def store(self) -> "Store":
         return self._stock.store
 
-    def ready(self, selection: Selection, locked: bool) -> list[Planned]:
-        """The selected cells, locked, with the project in them."""
-        planned = self.planner.fill(self.planner.lock(selection, locked))
+    def ready(self, selection: Selection, locked: bool, shard: Shard = WHOLE) -> list[Planned]:
+        """The selected cells of every shard, locked, with the project in those of this one."""
+        planned = split(self.planner.lock(selection, locked), shard.count)
+        planned = [self.planner.fill(each) if each.shard == shard.index else each for each in planned]
         self.remember(planned)
         return planned
 

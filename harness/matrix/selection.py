@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from harness.errors import BadInput
@@ -21,6 +21,11 @@ class Selection:
     tests: Sequence[str] = ()
     arguments: Sequence[str] = ()
     """For pytest."""
+
+    def words(self) -> list[str]:
+        """The options that select these cells and scenarios."""
+        given = (("--suite", self.suites), ("--where", self.where), ("-k", self.scenarios))
+        return ["--all"] * self.all + [word for flag, listed in given for each in listed for word in (flag, each)]
 
 
 def select_suites(file: MatrixFile, selection: Selection) -> list[Suite]:
@@ -55,8 +60,8 @@ def select_scenarios(suites: Sequence[Suite], selection: Selection) -> dict[str,
     return selected
 
 
-def select_cells(options: Sequence[str], suites: Sequence[Suite]) -> matcher.Rule:
-    axes = list(dict.fromkeys([*(name for suite in suites for name in suite.axis_names), values.PYTHON]))
+def select_cells(options: Sequence[str], names: Iterable[str]) -> matcher.Rule:
+    axes = list(dict.fromkeys(names))
     rule: dict[str, list[str]] = {}
     for option in options:
         parts = re.fullmatch(r"\s*([^\s=<>!~]+)\s*(?:=(?!=[^=<>!~])|(?=[=<>!~]))\s*(.+)", option)

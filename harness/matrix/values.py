@@ -29,6 +29,11 @@ def version(text: str) -> Version | None:
     return None
 
 
+def age(value: str) -> Version:
+    """For sorting an axis. What is no release comes first."""
+    return version(value.removeprefix("cu")) or Version("0.dev0")
+
+
 def axis_value(name: str, typed: str) -> str:
     """The one spelling of a value."""
     text = typed.strip()

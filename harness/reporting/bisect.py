@@ -7,6 +7,7 @@ from typing import Any
 
 from harness.bisect.answer import Answer, Finding, Tried
 from harness.progress import counted
+from harness.reporting import markup
 from harness.reporting.grid import grid, paragraph
 
 FORMAT = 1
@@ -71,25 +72,25 @@ def markdown(answer: Answer) -> str:
         return _PATH.sub("", text)
 
     def prose(text: str) -> str:
-        return _text(public(text))
+        return markup.text(public(text))
 
     first = answer.findings[0]
-    parts = [f"### {_text(_headline(first))}", _fenced(public(first.bad.reason), "text")]
+    parts = [f"### {markup.text(_headline(first))}", markup.fenced(public(first.bad.reason), "text")]
     for finding in answer.findings:
-        parts.append(f"**{_text(_headline(finding))}**" if finding is not first else "")
+        parts.append(f"**{markup.text(_headline(finding))}**" if finding is not first else "")
         parts.append("\n".join(f"- {prose(line)}" for line in _untested(finding)))
-        parts += [_table(["package", "good", "bad"], _changes(finding)), _text(_blame(finding))]
+        parts += [_table(["package", "good", "bad"], _changes(finding)), markup.text(_blame(finding))]
     if first.requirement and "file://" not in first.requirement:
         parts.append(f"`{first.requirement}` avoids it.")
     simulated = " --gpus simulated" if answer.gpus == "simulated" else ""
     parts += ["#### To reproduce", f"Save this as `matrix.yaml`, and run `cumatrix run{simulated}`."]
-    parts.append(_fenced(answer.matrix or "", "yaml"))
+    parts.append(markup.fenced(answer.matrix or "", "yaml"))
     if first.kind == "commits":
         parts.append("The wheels are built from the two commits, as by `pip wheel --no-deps .`.")
     shown = {name: text for name, text in answer.files.items() if text and text.count("\n") <= _LONGEST_SCRIPT}
-    parts += [part for name, text in shown.items() for part in (f"{_text(name)}:", _fenced(text, "python"))]
+    parts += [part for name, text in shown.items() for part in (f"{markup.text(name)}:", markup.fenced(text, "python"))]
     if others := [name for name in answer.files if name not in shown]:
-        parts.append(f"It also needs {_text(', '.join(others))}, not shown here.")
+        parts.append(f"It also needs {markup.text(', '.join(others))}, not shown here.")
     parts += ["#### How it was found", f"By `cumatrix bisect`: {', '.join(_conditions(answer))}."]
     parts.append(_table(["probe", "outcome", "counts as"], [_row(each) for each in answer.probes]))
     parts.append("\n".join(f"- {prose(note)}" for note in _notes(answer)))
@@ -189,15 +190,5 @@ def _notes(answer: Answer) -> list[str]:
     return notes
 
 
-def _text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~@])", r"\\\1", " ".join(text.split()))
-
-
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [headers, ["---"] * len(headers), *([_text(cell) for cell in row] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _fenced(text: str, language: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return markup.table(headers, [list(map(markup.text, row)) for row in rows])

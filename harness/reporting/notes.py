@@ -1,19 +1,19 @@
 """Under a table: what broke where in one scenario, why, and what to type next."""
 
+import dataclasses
 import itertools
 import shlex
 from collections.abc import Sequence
 
 from harness.matrix import values
 from harness.matrix.cells import describe, short
-from harness.progress import counted
+from harness.progress import and_more, counted
 from harness.reporting.grid import machine_options, nearby, paragraph, where_options
 from harness.results import changes
 from harness.results.folder import Run
 from harness.results.judge import Result
 from harness.scheduling.output import masked
 
-_MOST_NAMED = 4
 _MOST_RERUNS = 8
 _MOST_STORIES = 20
 
@@ -24,6 +24,25 @@ def word(result: Result) -> str:
     if result.expected:
         return result.outcome
     return "PASS (unexpected)" if result.outcome == "pass" else result.outcome.upper()
+
+
+def reason(result: Result) -> str:
+    if result.outcome == "pass" and not result.expected:
+        return "`known-bad` says that it fails here. If it is cured, narrow `known-bad`."
+    return result.reason
+
+
+def loaded(result: Result) -> str:
+    """What the probe saw in its cell."""
+    probe = result.probe or {}
+    torch = probe.get("torch") or {}
+    built = f", built for CUDA {torch['cuda']}" if torch.get("cuda") else ""
+    parts = {
+        "Python": probe.get("python"),
+        "torch": torch and f"{torch.get('version')}{built}",
+        "CUDA runtime": probe.get("cuda"),
+    }
+    return "; ".join(f"{name} {value}" for name, value in parts.items() if value)
 
 
 def scenario(run: Run, results: Sequence[Result]) -> list[str]:
@@ -69,13 +88,10 @@ def _of_one(run: Run, results: Sequence[Result], cells: int, indent: int, tests:
             groups.setdefault((word(result), alike), []).append(result)
     for (label, _), group in groups.items():
         first = group[0]
-        reason = first.reason
-        if first.outcome == "pass" and not first.expected:
-            reason = "`known-bad` says that it fails here. If it is cured, narrow `known-bad`."
-        elif first.outcome == "fail" and first.known_bad and not first.expected:
+        if first.outcome == "fail" and first.known_bad and not first.expected:
             label = "FAIL without the known symptom"
-        lines.append(paragraph(f"{label} in {_where(group, cells)}: {reason}", indent))
-        if not first.expected and first.outcome != "skip":
+        lines.append(paragraph(f"{label} in {_where(group, cells)}: {reason(first)}", indent))
+        if not first.expected and first.outcome != "skip" and first.log:
             lines.append(f"{margin}  log: {nearby(run.folder / first.log)}")
         if (first.outcome in ("fail", "flaky") and not first.xfail) or (first.outcome == "pass" and not first.expected):
             failures = list(itertools.product([["--test", test] for test in tests] or [[]], group))
@@ -101,12 +117,8 @@ def _story(run: Run, series: changes.Series) -> str:
             event = f"broke between {old} and {new}" if after.outcome == "fail" else f"fixed by {new}"
         else:
             event = f"{'fails on' if after.outcome == 'fail' else 'passes on'} {short(new)}"
-        differing = changes.differences(run.packages(before), run.packages(after))
-        moved = {change.package.removeprefix(values.CONDA) for change in differing if change.old and change.new}
-        others = sorted(moved - {axis.removeprefix(values.CONDA)}, key=lambda name: (name != "torch", name))
-        if others:
-            more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
-            event += f" ({', '.join(others[:_MOST_NAMED])}{more} changed with it)"
+        if others := changes.moved_with(axis, changes.differences(run.packages(before), run.packages(after))):
+            event += f" ({and_more(others)} changed with it)"
         events.append(event)
     held = f"{describe(series.held)}: " if series.held else ""
     return f"{held}{axis} {', '.join(events)}"
@@ -127,9 +139,21 @@ def _narrowing(run: Run, series: Sequence[changes.Series]) -> list[str]:
     return [_command(run, bad, "bisect", ends + (["--test", bad.test] if bad.test else []), free=axis)]
 
 
+def rerun(run: Run, result: Result) -> str:
+    return _command(run, result, "run", ["--test", result.test] if result.test else [])
+
+
+def rerun_around_test(run: Run, result: Result) -> tuple[str, str]:
+    """What comes before `--test ID` and after it, which all the tests of one job share."""
+    marked = rerun(run, dataclasses.replace(result, test="\0"))
+    before, _, after = marked.partition(shlex.join(["--test", "\0"]))
+    return before, after
+
+
 def _command(run: Run, result: Result, command: str, more: Sequence[str] = (), free: str | None = None) -> str:
     words = ["cumatrix", command]
-    if (file := nearby(run.facts["file"])) != "matrix.yaml":
+    file = nearby(run.facts["file"]) if run.facts["file"].startswith("/") else run.facts["file"]
+    if file != "matrix.yaml":
         words += ["-f", file]
     if run.facts["several_suites"]:
         words += ["--suite", result.suite]

@@ -1,6 +1,7 @@
 """What a run would do, as a table or as JSON."""
 
 import itertools
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from harness.reporting.grid import grid, paragraph, where_options
 from harness.scheduling.job import Refusal
 
 FORMAT = 1
+MOST_JOBS = 256
 
 
 def _state(planned: Planned) -> str:
@@ -35,6 +37,27 @@ def as_json(planned: Sequence[Planned]) -> dict[str, Any]:
         for each in planned
     ]
     return {"format": FORMAT, "cells": cells}
+
+
+def for_github(planned: Sequence[Planned], count: int, words: Sequence[str]) -> dict[str, Any]:
+    """The `matrix` of an Actions job, with one entry a shard."""
+
+    def name(each: Planned) -> str:
+        torch = each.locked.provider("torch") if isinstance(each.locked, Environment) else None
+        return f"torch {torch.version}" if torch else each.cell.label
+
+    include = []
+    for index, own in itertools.groupby(sorted(planned, key=lambda each: each.shard), lambda each: each.shard):
+        first, *others = dict.fromkeys(map(name, own))
+        include.append(
+            {
+                "index": index,
+                "shard": f"{index}/{count}",
+                "name": first + (f" and {len(others)} more" if others else ""),
+                "arguments": shlex.join([*words, "--shard", f"{index}/{count}"]),
+            }
+        )
+    return {"include": include}
 
 
 def table(planned: Sequence[Planned]) -> str:

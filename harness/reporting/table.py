@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from harness.matrix import values
 from harness.matrix.cells import describe, short
@@ -11,6 +11,7 @@ from harness.reporting import notes
 from harness.reporting.grid import grid, paragraph
 from harness.results.folder import Run
 from harness.results.judge import OUTCOMES, VERDICTS, Result
+from harness.results.merge import hardware
 
 
 def counts(results: Sequence[Result]) -> str:
@@ -44,13 +45,11 @@ def suite(run: Run, name: str) -> str:
     for result in results:
         cells.setdefault(tuple(result.axes.values()), []).append(result)
 
-    axes = list(results[0].axes)
-    if values.CUDA in axes and "torch" not in axes and any(_torch(run, cell[0]) for cell in cells.values()):
-        axes.insert(axes.index(values.CUDA) + 1, "torch")
+    axes = columns([results[0].axes], any(_torch(run, cell[0]) for cell in cells.values()))
     rows = []
     for cell in cells.values():
         words = {name: counts(list(own)) for name, own in itertools.groupby(cell, lambda result: result.scenario)}
-        shown = {**_axes(run, cell[0]), **({"torch": torch} if (torch := _torch(run, cell[0])) else {})}
+        shown = shown_axes(run, cell[0])
         rows.append([*(shown.get(axis, "-") for axis in axes), *(words.get(each, "-") for each in scenarios)])
 
     parts = [f"{name} · {_gpus(run, results)} · {results[0].runtime}", grid([*axes, *scenarios], rows, len(axes))]
@@ -62,10 +61,19 @@ def suite(run: Run, name: str) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _axes(run: Run, result: Result) -> dict[str, str]:
-    """A repository's value is its ref and its commit."""
+def columns(cells: Sequence[Mapping[str, str]], with_torch: bool) -> list[str]:
+    """A CUDA variant means little without its torch."""
+    axes = list(dict.fromkeys(axis for cell in cells for axis in cell))
+    if values.CUDA in axes and "torch" not in axes and with_torch:
+        axes.insert(axes.index(values.CUDA) + 1, "torch")
+    return axes
+
+
+def shown_axes(run: Run, result: Result) -> dict[str, str]:
+    """With the cell's torch. A repository's value is its ref and its commit."""
     commits = {each["name"]: f" {each['build'][:8]}" for each in run.packages(result) if each["source"] == "git"}
-    return {axis: short(value) + commits.get(axis, "") for axis, value in result.axes.items()}
+    shown = {axis: short(value) + commits.get(axis, "") for axis, value in result.axes.items()}
+    return shown | ({"torch": torch} if (torch := _torch(run, result)) else {})
 
 
 def _torch(run: Run, result: Result) -> str | None:
@@ -80,8 +88,7 @@ def _torch(run: Run, result: Result) -> str | None:
 def _gpus(run: Run, results: Sequence[Result]) -> str:
     kinds = {result.gpus for result in results}
     if "real" in kinds:
-        models = collections.Counter(gpu["name"] for gpu in run.facts["gpus"]["devices"])
-        return ", ".join(f"{count} x {name}" for name, count in models.items())
+        return hardware(run.facts)
     return "simulated GPUs" if "simulated" in kinds else "no GPUs"
 
 

@@ -73,6 +73,12 @@ def differences(before: Sequence[Mapping[str, Any]], after: Sequence[Mapping[str
     return found
 
 
+def moved_with(axis: str, differing: Sequence[Change]) -> list[str]:
+    """The other packages that are on both sides and differ, which may be to blame instead."""
+    moved = {change.package.removeprefix(values.CONDA) for change in differing if change.old and change.new}
+    return sorted(moved - {axis.removeprefix(values.CONDA)}, key=lambda name: (name != "torch", name))
+
+
 def _told_by(key: str, package: Mapping[str, Any]) -> str | None:
     if key == "version":
         return package.get(key)

@@ -103,7 +103,7 @@ def _paired(
     pairs = []
     for n, new in enumerate(after):
         if old := partners.get(n):
-            pairs.append(Pair(old, new, *_judged(old, new), differing(old.environment, new.environment)))
+            pairs.append(Pair(old, new, *judged(old, new), differing(old.environment, new.environment)))
         else:
             pairs.append(Pair(None, new, "not comparable", "It has no result on the old side.", []))
     taken = set(map(id, partners.values()))
@@ -111,7 +111,7 @@ def _paired(
     return pairs + [Pair(old, None, "not comparable", alone, []) for old in before if id(old) not in taken]
 
 
-def _judged(old: Result, new: Result) -> tuple[Group, str]:
+def judged(old: Result, new: Result) -> tuple[Group, str]:
     for result in (new, old):
         if result.outcome in ("error", "skip"):
             return "not comparable", result.reason

@@ -2,8 +2,10 @@
 
 import dataclasses
 import datetime
+import functools
 import itertools
 import json
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,16 +15,18 @@ from harness.errors import BadInput
 from harness.results.judge import Result
 
 FORMAT = 1
+RUNS = "reports/runs"
 
-_RUNS = "reports/runs"
-_FIELDS = [field.name for field in dataclasses.fields(Result)]
+_EXCERPT = {True: (500, 2_500), False: (6_000, 18_000)}  # Bytes of head and tail, by whether it passed.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Run:
     folder: Path
     facts: Mapping[str, Any]
     results: Sequence[Result]
+    excerpts: Mapping[str, str] | None = None
+    """By each log's path, if the run came from a report and has no folder."""
 
     def as_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **self.facts, "results": [vars(result) for result in self.results]}
@@ -37,6 +41,31 @@ class Run:
     def environment(self, key: str | None) -> Sequence[Mapping[str, Any]]:
         return list(self.facts["environments"].get(key, {}).get("packages", ()))
 
+    def excerpt(self, log: str, passed: bool) -> str | None:
+        """A log's head and tail in whole lines, since half a path or a token would get past masking."""
+        if self.excerpts is not None:
+            return self.excerpts.get(log)
+        head, tail = _EXCERPT[passed]
+        try:
+            # A run may be someone else's, and must not get this machine's files published.
+            path = os.path.realpath(os.path.join(self._real_folder, log))
+            if not path.startswith(self._real_folder + "/") or not os.path.isfile(path):
+                return None
+            with open(path, "rb") as file:
+                if (size := os.fstat(file.fileno()).st_size) <= head + tail:
+                    return file.read().decode(errors="replace")
+                start = file.read(head).rpartition(b"\n")[0]
+                file.seek(size - tail)
+                end = file.read().partition(b"\n")[2]
+        except (OSError, ValueError):
+            return None
+        gap = b"\n[%d bytes are left out of this report]\n" % (size - len(start) - len(end))
+        return (start + gap + end).decode(errors="replace")
+
+    @functools.cached_property
+    def _real_folder(self) -> str:
+        return os.path.realpath(self.folder)
+
 
 def check_unused(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
@@ -49,9 +78,9 @@ def create(named: Path | None, beside: Path) -> Path:
             named.mkdir(parents=True, exist_ok=True)
             return named.resolve()
         stamp = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}"
-        (beside / _RUNS).mkdir(parents=True, exist_ok=True)
+        (beside / RUNS).mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
-            path = beside / _RUNS / (stamp if number == 1 else f"{stamp}-{number}")
+            path = beside / RUNS / (stamp if number == 1 else f"{stamp}-{number}")
             try:
                 path.mkdir()
                 (path / ".gitignore").write_text("*\n")
@@ -63,18 +92,6 @@ def create(named: Path | None, beside: Path) -> Path:
             f"Can't make the run's folder {error.filename}: {error.strerror}. Name another with --out."
         ) from error
     return path
-
-
-def latest(beside: Path) -> Path:
-    if not (found := list((beside / _RUNS).glob("*/run.json"))):
-        raise BadInput(f"There is no run in {beside / _RUNS}. Run `cumatrix run`, or name one with --run.")
-    return max(found, key=lambda path: path.stat().st_mtime_ns).parent
-
-
-def named(typed: str, beside: Path) -> Path:
-    """A run's folder, its run.json, or its name among the matrix file's runs."""
-    path = next(filter(Path.exists, (Path(typed), beside / _RUNS / typed)), Path(typed))
-    return path.parent if path.name == "run.json" else path
 
 
 def write_run(run: Run) -> None:
@@ -93,18 +110,3 @@ def write_results(folder: Path, results: Sequence[Result]) -> None:
 def _lines(results: Sequence[Result]) -> str:
     """One result a line, which is also many times quicker to write than indented JSON."""
     return "[\n" + ",\n".join(json.dumps(vars(result)) for result in results) + "\n]"
-
-
-def read(folder: Path) -> Run:
-    """Also opens a run that was killed: each result was written as it ended."""
-    try:
-        facts = json.loads((folder / "run.json").read_text(encoding="utf-8"))
-        if (found := facts.pop("format")) != FORMAT:
-            raise BadInput(f"{folder} has format {found}, and this cumatrix reads {FORMAT}. Upgrade cumatrix.")
-        del facts["results"]
-        stored = [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("*/*/*/result.json")]
-        stored += [each for path in folder.glob("*/*/*/results.json") for each in json.loads(path.read_bytes())]
-        results = [Result(**{name: each[name] for name in _FIELDS if name in each}) for each in stored]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise BadInput(f"{folder} isn't a whole run ({error}). Name a folder that `cumatrix run` made.") from error
-    return Run(folder, facts, sorted(results, key=lambda result: result.order))

@@ -20,7 +20,7 @@ class Result:
     outcome: Outcome
     expected: bool
     reason: str
-    gpus: str
+    gpus: Literal["real", "simulated", "none"]
     runtime: str
     cached: bool
     seconds: float

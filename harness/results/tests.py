@@ -39,7 +39,12 @@ def judge_all(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool)
             "fail": all(job.expects_failure(test) for test, _ in each if test.outcome == "fail"),
             "skip": not strict,
         }
-        own = {"test": name, "outcome": outcome, "expected": expected.get(outcome, False), "reason": reason}
+        own = {
+            "test": job.secrets.mask(name),
+            "outcome": outcome,
+            "expected": expected.get(outcome, False),
+            "reason": reason,
+        }
         own |= {"seconds": round(test.seconds, 3), "log": logs[attempt.number], "xfail": test.xfail}
         results.append(Result(**{**vars(whole), **own, "known_bad": known or job.known_bad}))
     return [*results, whole] if troubled or not results else results

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import shutil
 import signal
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -56,7 +55,7 @@ class Executor:
                     return testing.read(job, attempt, setting.scratch) if is_pytest else attempt
                 finally:
                     if setting.scratch.log.exists():
-                        shutil.copyfile(setting.scratch.log, folder / log_name(number))
+                        _keep_log(job, setting.scratch.log.read_bytes(), folder / log_name(number))
                     workdir.keep(job, setting.cwd, folder / f"attempt-{number}-artifacts")
         except Interrupted:
             return Attempt(number, "interrupted", pick=pick)
@@ -201,10 +200,15 @@ def refused(job: Job, refusal: Refusal, log: Path) -> Attempt:
     """The attempt of a job that isn't run. A source build that failed was the `build` scenario's attempt."""
     compiled = refusal.log if job.name == BUILD else ""
     log.write_text(f"{compiled}{refusal.reason}\n", encoding="utf-8")
+    seen = output.read(log, job.scenario.symptom).symptom_seen
+    _keep_log(job, log.read_bytes(), log)
     if job.name != BUILD or refusal.rejection is None:
         return Attempt(1, refusal.ended, reason=refusal.reason, lasting=refusal.lasting)
-    seen = output.read(log, job.scenario.symptom).symptom_seen
     return Attempt(1, "exit", status=1, reason=refusal.rejection, symptom_seen=seen)
+
+
+def _keep_log(job: Job, content: bytes, path: Path) -> None:
+    path.write_bytes(os.fsencode(job.secrets.mask(os.fsdecode(content))))
 
 
 def _crashed(number: int) -> str:

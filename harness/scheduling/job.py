@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -11,6 +11,7 @@ from harness import disk
 from harness.environments.locked import Environment
 from harness.gpus.supply import Share
 from harness.matrix.model import Scenario
+from harness.privacy import MASK, Secrets, looks_secret
 
 HANG = "timeout"
 """The symptom of a hang."""
@@ -82,6 +83,11 @@ class Job:
     only: tuple[str, ...] = ()
     """The tests to run, if not all."""
     retries: bool = True
+    shard: int = 1
+
+    @functools.cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.scenario.env)
 
     def knows(self, test: str) -> bool:
         return bool(self.known_tests) and bool(_any_of(self.known_tests).fullmatch(test))
@@ -97,8 +103,9 @@ class Job:
         return Path(self.suite, f"{words}_{disk.digest(dict(self.axes))[:6]}".lstrip("_."), self.name)
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self) | {
-            "scenario": self.scenario.model_dump(by_alias=True, exclude_defaults=True),
+        env = {name: MASK if looks_secret(name, value) else value for name, value in self.scenario.env.items()}
+        return {name: value for name, value in vars(self).items() if name != "secrets"} | {
+            "scenario": self.scenario.model_copy(update={"env": env}).model_dump(by_alias=True, exclude_defaults=True),
             "environment": self.environment and self.environment.id,
             "gpus": vars(self.gpus),
             "refusal": self.refusal and {"ended": self.refusal.ended, "reason": self.refusal.reason},
@@ -145,11 +152,17 @@ class Attempt:
         reason = f"pytest exited with status {self.status} in this test" if self.ended == "exit" else self.reason
         return [*self.tests, Test(self.running, "fail", reason, self.shows(job.scenario.symptom))]
 
-    def as_json(self) -> dict[str, Any]:
+    def masked(self, secrets: Secrets) -> "Attempt":
+        """A test's id stays, since a later attempt asks for it by that."""
+        tests = (replace(test, reason=secrets.mask(test.reason)) if test.reason else test for test in self.tests)
+        return replace(self, reason=secrets.mask(self.reason), tests=tuple(tests))
+
+    def as_json(self, secrets: Secrets) -> dict[str, Any]:
         """A test that passed is only counted: its result says the rest."""
-        pick = {"kind": self.pick.kind, "only": self.pick.only}
-        others = [vars(test) for test in self.tests if test.outcome != "pass"]
-        return vars(self) | {"pick": pick, "tests": others, "passed": len(self.tests) - len(others)}
+        pick = {"kind": self.pick.kind, "only": list(map(secrets.mask, self.pick.only))}
+        others = [vars(test) | {"id": secrets.mask(test.id)} for test in self.tests if test.outcome != "pass"]
+        own = {"pick": pick, "tests": others, "running": self.running and secrets.mask(self.running)}
+        return vars(self) | own | {"passed": len(self.tests) - len(others)}
 
     @property
     def log(self) -> str:

@@ -92,7 +92,7 @@ class Pool:
                     attempt = dataclasses.replace(attempt, retry_alone=False)
             if not (here / attempt.log).exists() or attempt.ended in ("error", "unsupported"):
                 with (here / attempt.log).open("a", encoding="utf-8") as log:
-                    log.write(f"cumatrix: {attempt.reason}\n")
+                    log.write(f"cumatrix: {job.secrets.mask(attempt.reason)}\n")
             attempts.append(_record(attempt, job, folder, ready))
             if attempt.ended == "interrupted":
                 raise Interrupted
@@ -120,6 +120,6 @@ def _begin(job: Job, folder: Path) -> Path:
 
 
 def _record(attempt: Attempt, job: Job, folder: Path, ready: Ready | None) -> Attempt:
-    attempt = dataclasses.replace(attempt, probe=ready.probe if ready else None)
-    disk.write_json(folder / job.folder / f"attempt-{attempt.number}.json", attempt.as_json())
+    attempt = dataclasses.replace(attempt.masked(job.secrets), probe=ready.probe if ready else None)
+    disk.write_json(folder / job.folder / f"attempt-{attempt.number}.json", attempt.as_json(job.secrets))
     return attempt

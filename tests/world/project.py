@@ -1,11 +1,15 @@
 """A user's folder, and the `cumatrix` command run in it."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 import textwrap
 import time
 from dataclasses import dataclass
+
+from harness import disk
 
 
 @dataclass
@@ -37,6 +41,15 @@ class Project:
         self.folder, self.env = folder, env
         self.runtime = ["--runtime", "local"]
         self.command = [sys.executable, "-m", "harness"]
+
+    @classmethod
+    def apart(cls, top, index, cache):
+        """A folder whose `cumatrix` knows no settings of this machine, and no address but loopback."""
+        (top / "home").mkdir()
+        (top / "my project").mkdir(mode=0o700)
+        env = {"PATH": os.environ["PATH"], "HOME": str(top / "home"), "PYTHONPATH": str(disk.PACKAGE.parent)}
+        env |= {"CUMATRIX_CACHE": str(cache), "DOCKER_HOST": f"unix://{top}/none.sock", "UV_HTTP_RETRIES": "0"}
+        return cls(top / "my project", env | index.variables)
 
     def write(self, name, text):
         path = self.folder / name
@@ -81,7 +94,7 @@ class Project:
 def finish(process):
     out, err = process.communicate(timeout=1800)
     print(out[-3000:], err, sep="\n")
-    assert "Traceback" not in err
+    assert not re.search("^Traceback", err, re.MULTILINE)
     return Done(process.returncode, out, err)
 
 

@@ -1,0 +1,116 @@
+"""What a run records beside its results, so that a report needs nothing else."""
+
+import ast
+import contextlib
+import datetime
+import os
+import platform
+import socket
+import tempfile
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from harness import __version__, disk
+from harness.commands.workspace import RunOptions, Workspace
+from harness.environments.locked import Pin
+from harness.gpus.supply import Supply
+from harness.matrix.selection import Selection
+from harness.planning import Planned
+from harness.runtimes.protocol import Runtime
+from harness.scheduling.job import Job
+from harness.sharding import WHOLE
+
+# GitHub's and GitLab's. The jobs of one pipeline share these, and so does a job that is run again.
+_BATCH_VARIABLES = ("CUMATRIX_BATCH", "GITHUB_RUN_ID", "CI_PIPELINE_ID")
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
+
+
+def gather(
+    workspace: Workspace,
+    selection: Selection,
+    planned: Sequence[Planned],
+    jobs: Sequence[Job],
+    runtime: Runtime,
+    supply: Supply,
+    options: RunOptions,
+) -> dict[str, Any]:
+    """`planned` has the cells of every shard, and `jobs` only this one's."""
+
+    def listed(pins: Sequence[Pin]) -> list[dict[str, Any]]:
+        return [pin.as_json() for pin in pins]
+
+    environments = sorted({job.environment for job in jobs if job.environment}, key=lambda each: each.id)
+    recipes = [pin.recipe for environment in environments for pin in environment.pins if pin.recipe]
+    suites = {each.suite.name: each.suite for each in planned}
+    plan = [
+        {"suite": p.suite.name, "axes": dict(p.cell.axes), "scenarios": list(p.applicable()), "shard": p.shard}
+        for p in planned
+    ]
+    selected = {(job.suite, job.name) for job in jobs} | {(p.suite.name, name) for p in planned for name in p.scenarios}
+    names = {name: [each for each in suite.scenarios if (name, each) in selected] for name, suite in suites.items()}
+    batch = next(filter(None, map(os.environ.get, _BATCH_VARIABLES)), None)
+    return {
+        "id": uuid.uuid4().hex[:12],
+        "cumatrix": __version__,
+        "file": str(workspace.file.folder / workspace.file.path.name),
+        "several_suites": len(workspace.file.suites) > 1,
+        "started": now(),
+        "finished": None,
+        "interrupted": False,
+        "strict": options.strict,
+        "in_env": options.in_env,
+        "arguments": selection.arguments,
+        "tests": selection.tests,
+        "planned": len(jobs),
+        "shard": None if options.shard == WHOLE else vars(options.shard) | {"batch": batch},
+        "machine": {"system": platform.platform(), "cores": len(os.sched_getaffinity(0))},
+        "runtime": {"name": runtime.name, "identity": runtime.identity, "base_image": options.base_image},
+        "gpus": {
+            "kind": supply.kind,
+            "driver": supply.machine and supply.machine.driver,
+            "devices": [vars(gpu) for gpu in supply.gpus],
+        },
+        "private": _private(workspace, jobs),
+        "suites": names,
+        "about": {
+            name: {each: _about(workspace.file.folder, suites[name].scenarios[each].script) for each in own}
+            for name, own in names.items()
+        },
+        "plan": plan,
+        "consecutive": workspace.planner.consecutive(suites.values()),
+        "environments": {
+            each.id: {"packages": [pin.as_json() | {"layer": lay.role} for lay in each.layers for pin in lay.pins]}
+            for each in environments
+        },
+        "recipes": {
+            each.id: {name: listed(getattr(each, name)) for name in ("tools", "bound", "wheels")}
+            | {"env": dict(each.env), "check": each.check}
+            for each in recipes
+        },
+    }
+
+
+def _private(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
+    """What a report has to keep out of its text. It may be made on another machine."""
+    home = Path(os.path.expanduser("~"))
+    folders = {home: "~", home.resolve(): "~", Path(tempfile.gettempdir()).resolve(): "/tmp", Path.cwd(): "."}
+    folders |= {job.project: "<project>" for job in jobs if job.project}
+    folders |= {workspace.file.folder: ".", disk.PACKAGE: "<cumatrix>", workspace.cache: "<cache>"}
+    return {
+        "folders": {str(folder): name for folder, name in folders.items()},
+        "host": socket.gethostname(),
+        "cwd": os.getcwd(),
+    }
+
+
+def _about(folder: Path, script: str | None) -> str:
+    """The first paragraph of a script's docstring."""
+    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
+        docstring = ast.get_docstring(ast.parse((folder / script).read_bytes())) if script else None
+        return " ".join((docstring or "").partition("\n\n")[0].split())[:300]
+    return ""

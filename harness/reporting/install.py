@@ -1,0 +1,101 @@
+"""Getting a cell without cumatrix: an install line, and a constraints file."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.environments.locked import CONDA_FORGE, PYPI, PYTORCH
+from harness.matrix import values
+from harness.matrix.cells import describe
+from harness.results.cells import Outcomes
+from harness.results.missing import when
+from harness.text import inert
+
+Package = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Install:
+    line: str
+    lacks: Sequence[str]
+    """A sentence for each package that no index has as it was tested."""
+
+
+def install(cell: Outcomes) -> Install | None:
+    """Every package is pinned: resolved today, an old release gets dependencies that break it.
+
+    It is uv's line because pip 24.1 and later reject the metadata of some old releases.
+    """
+    packages = sorted(cell.packages, key=lambda each: (not _on_an_axis(cell, each), each["name"]))
+    conda = [each for each in packages if each["source"].startswith(CONDA_FORGE)]
+    python = next((each["version"] for each in conda if each["name"] == values.PYTHON), None)
+    if python is None:  # The environment wasn't ours.
+        return None
+    wheels = [each for each in packages if _from_an_index(each) and not each.get("recipe")]
+    if all(each.get("layer") == "interpreter" for each in conda):
+        steps = [shlex.join(["uv", "venv", "--python", ".".join(python.split(".")[:2]), "cell"])]
+    else:
+        specs = [f"{each['name']}={each['version']}={each['build']}" for each in conda]
+        create = shlex.join(
+            ["micromamba", "create", "-y", "-p", "./cell", "--override-channels", "-c", CONDA_FORGE, *specs]
+        )
+        loaded = (cell.shown.result.probe or {}).get("cuda")  # With this it also installs where there is no driver.
+        steps = [
+            (f"CONDA_OVERRIDE_CUDA={shlex.quote('.'.join(str(loaded).split('.')[:2]))} " if loaded else "") + create
+        ]
+    if wheels:
+        pins = [f"{each['name']}=={each['version']}" for each in wheels]
+        steps.append(shlex.join(["uv", "pip", "install", "--python", "./cell", "--no-deps", *_backend(wheels), *pins]))
+    return Install(
+        " && ".join(steps), [_why_not(each) for each in packages if each not in wheels and each not in conda]
+    )
+
+
+def constraints(cell: Outcomes) -> str:
+    """For pip and uv. What they can't install as it was tested is said in comments."""
+    packages = cell.packages
+    python = next((each["version"] for each in packages if each["name"] == values.PYTHON), "")
+    notes = [
+        f"{cell.suite}: {describe(cell.axes)}".rstrip(": "),
+        f"Passed on {when(cell.shown.run)}, on Python {python}.",
+    ]
+    notes += cell.limits
+    if backend := _backend(packages):
+        notes.append(f"torch is from PyTorch's own index: with uv, pass {' '.join(backend)}.")
+    lines = []
+    for each in sorted(packages, key=lambda each: each["distribution"] or ""):
+        if not each["distribution"]:
+            continue
+        if each["source"].startswith(CONDA_FORGE):
+            aside = f"  # Tested as conda-forge's {each['name']} {each['build']}. A wheel is another build."
+        elif _from_an_index(each) or each["source"] == "installed":
+            aside = "  # Compiled against these packages." if each.get("recipe") else ""
+        else:
+            notes.append(_why_not(each))
+            continue
+        if values.version(each["version"]):
+            lines.append(f"{each['distribution']}=={each['version']}{aside}")
+    return "".join(" ".join(inert(line).splitlines()) + "\n" for line in (*(f"# {note}" for note in notes), *lines))
+
+
+def _on_an_axis(cell: Outcomes, package: Package) -> bool:
+    return package["distribution"] in cell.axes or package["name"] == values.PYTHON or package["name"] in cell.axes
+
+
+def _from_an_index(package: Package) -> bool:
+    return package["source"].partition("/")[0] in (PYPI, PYTORCH)
+
+
+def _backend(packages: Sequence[Package]) -> list[str]:
+    tags = (each["source"].partition("/")[2] for each in packages if each["source"].startswith(PYTORCH))
+    return next((["--torch-backend", tag] for tag in tags), [])
+
+
+def _why_not(package: Package) -> str:
+    name = f"{package['name']} {package['version']}"
+    if package["source"] == "git":
+        return f"{name} isn't included: it was built from commit {package['build'][:12]}."
+    if _from_an_index(package):
+        return f"{name} isn't included: it has to be compiled against these packages, as `cumatrix build` does."
+    return f"{name} isn't included: it came from a {'checkout' if package['source'] == 'project' else 'local file'}."

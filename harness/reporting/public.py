@@ -1,0 +1,152 @@
+"""A run as it may be published: with no token, no folder of its machine and no machine's name."""
+
+import functools
+import os
+import re
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.privacy import MASK, Secrets
+from harness.results.folder import Run
+from harness.results.judge import Result
+from harness.text import plain
+
+_START = r"(?<![\w.~<>-])(?:/host)?"  # A container finds the machine's files under /host.
+_END = r"(?![\w-]|\.\w)"
+
+# Each pattern is tried only on text that has one of its hints: a report may have a hundred thousand logs.
+_PATTERNS = [
+    (hints, re.compile(pattern), replacement)
+    for hints, pattern, replacement in (
+        (["/environments/"], _START + r"(?:<cache>|~?/[^\s'\":]*?)/environments/[0-9a-f]{16}", "<cell>"),
+        (["/opt/cell"], _START + "/opt/cell" + _END, "<cell>"),
+        (["/cumatrix-"], _START + r"/[\w/.-]*?cumatrix-\w+/s" + _END, "<scratch>"),
+        (["/home/", "/Users/", "/root"], _START + r"(?:/(?:home|Users)/[\w.@-]+|/root)" + _END, "~"),
+        (["@"], r"://[^/\s]+@", f"://{MASK}@"),
+        ([" index at "], r"( index at )[\w.:-]*\w", r"\1<host>"),
+        (["GPU-", "MIG-"], r"\b(GPU|MIG)-[0-9a-f]{8}-[0-9a-f-]{27}", r"\1-<uuid>"),
+        (["gh", "glpat-", "hf_"], r"\b(?:gh[pousr]_|glpat-|hf_)(?=[\w-]*[A-Z0-9])[A-Za-z0-9-]{20,}", MASK),
+        (["_pat_", "pypi-Ag", "AKIA", "xox"], r"\b(?:github_pat_|pypi-Ag|AKIA|xox[abp]-)[\w-]{16,}", MASK),
+        (["Bearer ", "Basic "], r"\b(Bearer|Basic) (?=[\w.+/=-]*\d)[\w.+/=-]{12,}", rf"\1 {MASK}"),
+        (
+            ["TOKEN", "SECRET", "PASSW", "_KEY"],
+            r"(TOKEN|SECRET|PASSWORD|PASSWD|_KEY)(=|['\"]: ['\"])[^\s'\"]{6,}",
+            rf"\1\2{MASK}",
+        ),
+        (["token=", "ignature=", "sig="], r"([?&][\w-]*(?:token|[sS]ignature|sig)=)[^&\s'\"]+", rf"\1{MASK}"),
+    )
+]
+_FACTS_KEPT = ("id", "cumatrix", "several_suites", "started", "finished", "interrupted", "strict", "planned", "shard")
+
+
+class _Scrubber:
+    def __init__(self, facts: Mapping[str, Any]) -> None:
+        private = facts.get("private") or {"host": socket.gethostname(), "folders": {}}
+        folders = {os.path.expanduser("~"): "~", os.path.dirname(facts["file"]): "."} | private["folders"]
+        if python := facts.get("in_env"):
+            folders[str(Path(python).parent.parent)] = "<environment>"
+        # A folder such as /tmp or /app says nothing of anyone, unless it is a home.
+        self._folders = {path: name for path, name in folders.items() if path.count("/") > 1 or name != "."}
+        paths = sorted((path for path in self._folders if len(path) > 1 and path[0] == "/"), key=len, reverse=True)
+        self._paths = re.compile(f"{_START}({'|'.join(map(re.escape, paths)) or '(?!)'}){_END}")
+        self._hints = paths
+        self._host = private["host"].partition(".")[0] if private["host"] != "localhost" else ""
+        self._hosts = re.compile(rf"(?<![A-Za-z0-9]){re.escape(self._host)}(?:\.[a-z][\w.-]*\w)?(?![A-Za-z0-9])")
+        self._secrets = Secrets()
+
+    def __call__(self, text: str) -> str:
+        text = self._secrets.mask(plain(text))
+        if any(hint in text for hint in self._hints):
+            text = self._paths.sub(lambda found: self._folders[found[1]], text)
+        for hints, pattern, replacement in _PATTERNS:
+            for hint in hints:
+                if hint in text:
+                    text = pattern.sub(replacement, text)
+                    break
+        return self._hosts.sub("<host>", text) if self._host and self._host in text else text
+
+
+class _Excerpts(Mapping[str, str]):
+    """Read as they are asked for, so that a report never holds them all."""
+
+    def __init__(self, run: Run, scrub: Callable[[str], str], paths: Mapping[str, str]) -> None:
+        self._run, self._scrub, self._paths = run, scrub, paths
+        self._troubled = {each.log for each in run.results if each.outcome != "pass" or not each.expected}
+
+    def __getitem__(self, public: str) -> str:
+        log = self._paths[public]
+        if (text := self._run.excerpt(log, log not in self._troubled)) is None:
+            raise KeyError(public)
+        return self._scrub(text)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
+def public(run: Run) -> Run:
+    scrubber, facts = _Scrubber(run.facts), run.facts
+    if run.excerpts is not None:  # It came from a report, and this machine's name would only garble it.
+        scrubber = _Scrubber({"file": "", "private": {"host": "", "folders": {}}})
+    scrub = functools.cache(scrubber)
+
+    def axes(own: Mapping[str, str]) -> Mapping[str, str]:
+        """Only a repository's address can be private."""
+        return {name: scrub(value) if "/" in value else plain(value) for name, value in own.items()}
+
+    def deep(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: deep(each) for name, each in value.items()}
+        return (
+            list(map(deep, value))
+            if isinstance(value, list | tuple)
+            else scrub(value)
+            if isinstance(value, str)
+            else value
+        )
+
+    paths: dict[str, str] = {}
+    probes: dict[str | None, Any] = {}
+    results = []
+    for each in run.results:
+        # A cell's folder is named for its axes, and ends in their digest.
+        log = re.sub(r"(?<=/)[^/]*(?=[0-9a-f]{6}/)", "", each.log) if "git-" in each.log else each.log
+        paths[log] = each.log
+        own: dict[str, Any] = {
+            "axes": axes(each.axes),
+            "reason": scrub(each.reason),
+            "test": each.test and scrub(each.test),
+            "log": log,
+        }
+        if each.probe and each.environment not in probes:
+            probes[each.environment] = deep(each.probe)
+        own |= {"source": each.source and scrub(each.source), "probe": each.probe and probes[each.environment]}
+        results.append(Result(**vars(each) | own))
+
+    base = facts["runtime"]["base_image"]
+    devices = [{"name": gpu["name"], "capability": gpu["capability"]} for gpu in facts["gpus"]["devices"]]
+    kept = {name: facts.get(name) for name in _FACTS_KEPT} | {
+        "file": _file(facts),
+        "in_env": facts.get("in_env") and "PYTHON",
+        **{name: deep(facts.get(name, [])) for name in ("arguments", "tests", "machine")},
+        "runtime": facts["runtime"] | {"base_image": base and re.sub(r"^[^/]*[.:][^/]*/", "REGISTRY/", base)},
+        "gpus": facts["gpus"] | {"devices": devices},
+        "suites": facts["suites"],
+        "about": deep(facts.get("about", {})),
+        "plan": [cell | {"axes": axes(cell["axes"])} for cell in facts.get("plan", ())],
+        "consecutive": facts.get("consecutive", {}),
+        "environments": facts["environments"],
+    }
+    return Run(run.folder, kept, results, _Excerpts(run, scrubber, paths))
+
+
+def _file(facts: Mapping[str, Any]) -> str:
+    """As it is called from where the run was started, if it lies under that."""
+    file, cwd = Path(facts["file"]), (facts.get("private") or {}).get("cwd")
+    if not file.is_absolute():
+        return str(file)
+    return str(file.relative_to(cwd)) if cwd and cwd != "/" and file.is_relative_to(cwd) else file.name
