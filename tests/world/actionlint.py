@@ -1,0 +1,36 @@
+"""conda-forge's actionlint, with the shellcheck that it calls, downloaded once for this machine."""
+
+import asyncio
+import os
+from pathlib import Path
+from unittest import mock
+
+import platformdirs
+import rattler
+from filelock import FileLock
+
+from harness.environments import sources
+from tests.world.parts import lacking
+
+
+def folder():
+    home = Path(platformdirs.user_cache_dir("cumatrix-tests"), "actionlint")
+    home.mkdir(parents=True, exist_ok=True)
+
+    async def install():
+        client = rattler.Client.default_client()
+        gateway = rattler.Gateway(home / "repodata", client=client)
+        channel, machine = sources.configure(home).conda_forge, rattler.VirtualPackage.detect()
+        records = await rattler.solve(
+            [channel], ["actionlint 1.7.*", "shellcheck"], gateway=gateway, virtual_packages=machine
+        )
+        await rattler.install(records, home / "prefix", cache_dir=home / "packages", client=client, show_progress=False)
+
+    with FileLock(home / "lock"), mock.patch.dict(os.environ):
+        if not (home / "whole").exists():
+            try:
+                asyncio.run(install())
+            except (rattler.exceptions.GatewayError, rattler.exceptions.InstallerError) as error:
+                lacking(f"conda-forge can't be reached for actionlint ({type(error).__name__}).")
+            (home / "whole").touch()
+    return home / "prefix/bin"
