@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 import datetime
 import os
 import platform
@@ -47,10 +48,6 @@ def gather(
     environments = sorted({job.environment for job in jobs if job.environment}, key=lambda each: each.id)
     recipes = [pin.recipe for environment in environments for pin in environment.pins if pin.recipe]
     suites = {each.suite.name: each.suite for each in planned}
-    plan = [
-        {"suite": p.suite.name, "axes": dict(p.cell.axes), "scenarios": list(p.applicable()), "shard": p.shard}
-        for p in planned
-    ]
     selected = {(job.suite, job.name) for job in jobs} | {(p.suite.name, name) for p in planned for name in p.scenarios}
     names = {name: [each for each in suite.scenarios if (name, each) in selected] for name, suite in suites.items()}
     batch = next(filter(None, map(os.environ.get, _BATCH_VARIABLES)), None)
@@ -81,7 +78,7 @@ def gather(
             name: {each: _about(workspace.file.folder, suites[name].scenarios[each].script) for each in own}
             for name, own in names.items()
         },
-        "plan": plan,
+        "plan": list(map(_cell, planned)),
         "consecutive": workspace.planner.consecutive(suites.values()),
         "environments": {
             each.id: {"packages": [pin.as_json() | {"layer": lay.role} for lay in each.layers for pin in lay.pins]}
@@ -95,12 +92,25 @@ def gather(
     }
 
 
+def _cell(planned: Planned) -> dict[str, Any]:
+    chosen, every = planned.applicable(), dataclasses.replace(planned, scenarios=planned.suite.scenarios).applicable()
+    return {
+        "suite": planned.suite.name,
+        "axes": dict(planned.cell.axes),
+        "aliases": {axis: list(words) for axis, words in planned.cell.aliases.items() if words},
+        "scenarios": list(chosen),
+        "unselected": [name for name in every if name not in chosen],
+        "shard": planned.shard,
+    }
+
+
 def _private(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
     """What a report has to keep out of its text. It may be made on another machine."""
     home = Path(os.path.expanduser("~"))
-    folders = {home: "~", home.resolve(): "~", Path(tempfile.gettempdir()).resolve(): "/tmp", Path.cwd(): "."}
+    folders = {Path(tempfile.gettempdir()).resolve(): "/tmp", Path.cwd(): "."}
     folders |= {job.project: "<project>" for job in jobs if job.project}
     folders |= {workspace.file.folder: ".", disk.PACKAGE: "<cumatrix>", workspace.cache: "<cache>"}
+    folders |= {home: "~", home.resolve(): "~"}
     return {
         "folders": {str(folder): name for folder, name in folders.items()},
         "host": socket.gethostname(),

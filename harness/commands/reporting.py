@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +41,11 @@ class Request:
     where: Sequence[str] = ()
     check: bool = False
 
+    @property
+    def paths(self) -> list[Path]:
+        named = (reading.named(typed, self.beside) for typed in self.runs)
+        return list(dict.fromkeys(path for each in named for path in list(reading.under(each)) or [each]))
+
 
 def report(request: Request, progress: Progress) -> int:
     gc.disable()  # Millions of objects are made, and all are kept. Looking through them would grow faster than they do.
@@ -65,24 +70,27 @@ def show(run: Run, form: str, progress: Progress) -> None:
 
 def _read(request: Request, progress: Progress) -> tuple[list[Run], list[str]]:
     if not request.runs:
-        runs = _latest(request.beside)
-        progress.say(f"Reporting on {and_more([nearby(run.folder) for run in runs])}.")
-        return runs, []
-    paths = []
+        latest = _latest(request.beside)
+        progress.say(f"Reporting on {and_more([nearby(run.folder) for run in latest])}.")
+        return latest, []
     for typed in request.runs:
-        if not os.path.exists(path := reading.named(typed, request.beside)):
+        if not os.path.exists(reading.named(typed, request.beside)):
             raise BadInput(f"There is no {typed}. Name a run's folder, a folder of runs, or a report's JSON.")
-        paths += list(reading.under(path)) or [path]
-    runs, left_out = [], []
-    for path in dict.fromkeys(paths):
+    runs: list[Run] = []
+    left_out: list[str] = []
+    for path in request.paths:
         try:
-            runs += reading.read_all(path)
+            found, lacking = reading.read_all(path)
+            runs, left_out = [*runs, *found], [*left_out, *lacking]
+            for why in lacking:
+                progress.warn(f"In {path}: {why}")
         except reading.Unreadable as error:
             progress.warn(str(error))
-            left_out.append(f"The run {path.resolve().name} is left out: it {error.what}.")
+            name = (path.parent.name if path.name == reading.REPORT else "") or path.name
+            left_out.append(f"The run {name} is left out: it {error.what}.")
     if not runs:
         raise BadInput("No run could be read, so there is no report.")
-    return runs, left_out
+    return runs, list(dict.fromkeys(left_out))
 
 
 def _latest(beside: Path) -> list[Run]:
@@ -105,19 +113,13 @@ def _selected(runs: Sequence[Run], request: Request) -> list[Run]:
     chosen = request.suites or suites
     rule = select_cells(request.where, (axis for run in runs for each in run.results for axis in each.axes))
 
+    def wanted(suite: str, axes: Mapping[str, str], aliases: Mapping[str, Sequence[str]]) -> bool:
+        facts = {axis: (value, *aliases.get(axis, ())) for axis, value in axes.items()}
+        return suite in chosen and matcher.matches(rule, facts)
+
     def narrowed(run: Run) -> Run:
-        results = [
-            each
-            for each in run.results
-            if each.suite in chosen
-            and matcher.matches(rule, {axis: (value, *each.aliases.get(axis, ())) for axis, value in each.axes.items()})
-        ]
-        plan = [
-            cell
-            for cell in run.facts["plan"]
-            if cell["suite"] in chosen
-            and matcher.matches(rule, {axis: [value] for axis, value in cell["axes"].items()})
-        ]
+        results = [each for each in run.results if wanted(each.suite, each.axes, each.aliases)]
+        plan = [each for each in run.facts["plan"] if wanted(each["suite"], each["axes"], each.get("aliases", {}))]
         return dataclasses.replace(run, facts={**run.facts, "plan": plan}, results=results)
 
     found = list(map(narrowed, runs))
@@ -152,7 +154,7 @@ def _write(merged: Report, request: Request, progress: Progress) -> None:
         progress.emit(document)
     elif out.is_dir():
         raise BadInput(f"--out {out} is a folder, and --format {request.form} is one file. Name a file.")
-    elif out.name == "run.json":
+    elif out.name == "run.json" or (request.form != "json" and out.resolve() in map(Path.resolve, request.paths)):
         raise BadInput(f"--out {out} would write over a run. Name another file.")
     elif out.is_symlink() or (out.exists() and not out.is_file()):  # Such as /dev/stdout.
         out.write_text(document + "\n", encoding="utf-8")
@@ -164,7 +166,7 @@ def _constraints(merged: Report) -> str:
     cells = by_cell(merged)
     if not (passed := [cell for cell in cells if cell.passed]):
         raise BadInput(
-            "No selected cell passed, and a constraints file is for one that did. Check --suite and --where."
+            "No selected cell passed all of its scenarios. Check --suite and --where, or name a run that had no -k."
         )
     if len(passed) > 1:
         names = [f"{cell.suite}: {describe(cell.axes)}" for cell in passed]

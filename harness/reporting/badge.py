@@ -27,7 +27,7 @@ def render(report: Report, suite: str) -> str:
         shapes.append(f'<text x="{x + _PADDING}" y="14" textLength="{length}" fill="#fff">{markup.html(words)}</text>')
         x += length + 2 * _PADDING
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{x}" height="20" role="img">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{x}" height="20" role="img" class="cumatrix">'
         f"<title>{markup.html(f'{suite}: {message}')}</title>"
         f'<clipPath id="c"><rect width="{x}" height="20" rx="3"/></clipPath>'
         f'<g clip-path="url(#c)" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11">'

@@ -11,7 +11,7 @@ from harness.progress import and_more, counted
 from harness.reporting import notes, table
 from harness.results.cells import Outcomes
 from harness.results.judge import Result
-from harness.results.merge import Entry, Report, hardware
+from harness.results.merge import Entry, Report
 from harness.results.missing import Gap
 
 # The worst first. A chip of many tests takes the look of its worst, and a skip among passes isn't that.
@@ -120,9 +120,9 @@ def headline(report: Report) -> str:
 
 def machines(report: Report) -> list[str]:
     found = []
-    for facts in (run.facts for run in report.runs):
-        gpus = f"{hardware(facts)}, driver {facts['gpus']['driver']}" if hardware(facts) else "no real GPU"
-        found.append(f"{gpus}; {facts['runtime']['name']} runtime")
+    for run in report.runs:
+        gpus = f"{run.hardware}, driver {run.facts['gpus']['driver']}" if run.hardware else "no real GPU"
+        found.append(f"{gpus}; {run.facts['runtime']['name']} runtime")
     return found
 
 

@@ -13,7 +13,8 @@ from harness.results.folder import Run
 from harness.results.judge import Result
 from harness.text import plain
 
-_START = r"(?<![\w.~<>-])(?:/host)?"  # A container finds the machine's files under /host.
+# A path may follow a compiler's flag or an escaped newline. A container finds the machine's files under /host.
+_START = r"(?:(?<![\w.~])|(?<=-[A-Za-z])|(?<=\\[nrt])|(?<=-isystem))(?:/host)?"
 _END = r"(?![\w-]|\.\w)"
 
 # Each pattern is tried only on text that has one of its hints: a report may have a hundred thousand logs.
@@ -24,15 +25,25 @@ _PATTERNS = [
         (["/opt/cell"], _START + "/opt/cell" + _END, "<cell>"),
         (["/cumatrix-"], _START + r"/[\w/.-]*?cumatrix-\w+/s" + _END, "<scratch>"),
         (["/home/", "/Users/", "/root"], _START + r"(?:/(?:home|Users)/[\w.@-]+|/root)" + _END, "~"),
-        (["@"], r"://[^/\s]+@", f"://{MASK}@"),
+        (["pytest-of-", "torchinductor_"], r"(pytest-of-|torchinductor_)[\w.@-]+", r"\1user"),
+        (["@"], r"://(?:[^/\s]+|[^/\s:]+:(?!\d+/)[^\s@]+)@", f"://{MASK}@"),
+        (
+            ["://"],
+            r"https?://(?!github\.com)[^\s'\"()<>]*?/(?=(?:simple|project|packages|whl|conda-forge)/)",
+            "<index>/",
+        ),
         ([" index at "], r"( index at )[\w.:-]*\w", r"\1<host>"),
         (["GPU-", "MIG-"], r"\b(GPU|MIG)-[0-9a-f]{8}-[0-9a-f-]{27}", r"\1-<uuid>"),
         (["gh", "glpat-", "hf_"], r"\b(?:gh[pousr]_|glpat-|hf_)(?=[\w-]*[A-Z0-9])[A-Za-z0-9-]{20,}", MASK),
         (["_pat_", "pypi-Ag", "AKIA", "xox"], r"\b(?:github_pat_|pypi-Ag|AKIA|xox[abp]-)[\w-]{16,}", MASK),
-        (["Bearer ", "Basic "], r"\b(Bearer|Basic) (?=[\w.+/=-]*\d)[\w.+/=-]{12,}", rf"\1 {MASK}"),
         (
-            ["TOKEN", "SECRET", "PASSW", "_KEY"],
-            r"(TOKEN|SECRET|PASSWORD|PASSWD|_KEY)(=|['\"]: ['\"])[^\s'\"]{6,}",
+            ["Bearer ", "Basic ", "ion: token "],
+            r"\b(Bearer|Basic|(?<=ion: )token) (?=[\w.+/=-]*\d)[\w.+/=-]{12,}",
+            rf"\1 {MASK}",
+        ),
+        (
+            ["TOKEN", "SECRET", "PASSW", "_KEY", "password="],
+            r"(TOKEN|SECRET|PASSWORD|PASSWD|_KEY|password)(=|['\"]: ['\"])[^\s'\"]{6,}",
             rf"\1\2{MASK}",
         ),
         (["token=", "ignature=", "sig="], r"([?&][\w-]*(?:token|[sS]ignature|sig)=)[^&\s'\"]+", rf"\1{MASK}"),
@@ -52,8 +63,8 @@ class _Scrubber:
         paths = sorted((path for path in self._folders if len(path) > 1 and path[0] == "/"), key=len, reverse=True)
         self._paths = re.compile(f"{_START}({'|'.join(map(re.escape, paths)) or '(?!)'}){_END}")
         self._hints = paths
-        self._host = private["host"].partition(".")[0] if private["host"] != "localhost" else ""
-        self._hosts = re.compile(rf"(?<![A-Za-z0-9]){re.escape(self._host)}(?:\.[a-z][\w.-]*\w)?(?![A-Za-z0-9])")
+        self._host = private["host"].partition(".")[0].lower() if private["host"] != "localhost" else ""
+        self._hosts = re.compile(rf"(?i)(?<![a-z0-9]){re.escape(self._host)}(?:\.[a-z][\w.-]*\w)?(?![a-z0-9])")
         self._secrets = Secrets()
 
     def __call__(self, text: str) -> str:
@@ -65,7 +76,7 @@ class _Scrubber:
                 if hint in text:
                     text = pattern.sub(replacement, text)
                     break
-        return self._hosts.sub("<host>", text) if self._host and self._host in text else text
+        return self._hosts.sub("<host>", text) if self._host and self._host in text.lower() else text
 
 
 class _Excerpts(Mapping[str, str]):
@@ -145,8 +156,10 @@ def public(run: Run) -> Run:
 
 
 def _file(facts: Mapping[str, Any]) -> str:
-    """As it is called from where the run was started, if it lies under that."""
-    file, cwd = Path(facts["file"]), (facts.get("private") or {}).get("cwd")
-    if not file.is_absolute():
-        return str(file)
-    return str(file.relative_to(cwd)) if cwd and cwd != "/" and file.is_relative_to(cwd) else file.name
+    """As it is called from where the run was started, if that path holds nothing private."""
+    file, private = Path(facts["file"]), facts.get("private") or {"cwd": "/", "folders": {}}
+    homes = [Path(folder).parent for folder, name in private["folders"].items() if name == "~"]
+    above = any(folder.is_relative_to(private["cwd"]) for folder in (Path("/home"), *homes))
+    if file.is_absolute():
+        return str(file.relative_to(private["cwd"])) if file.is_relative_to(private["cwd"]) and not above else file.name
+    return str(file)

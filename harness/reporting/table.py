@@ -11,7 +11,6 @@ from harness.reporting import notes
 from harness.reporting.grid import grid, paragraph
 from harness.results.folder import Run
 from harness.results.judge import OUTCOMES, VERDICTS, Result
-from harness.results.merge import hardware
 
 
 def counts(results: Sequence[Result]) -> str:
@@ -88,7 +87,7 @@ def _torch(run: Run, result: Result) -> str | None:
 def _gpus(run: Run, results: Sequence[Result]) -> str:
     kinds = {result.gpus for result in results}
     if "real" in kinds:
-        return hardware(run.facts)
+        return run.hardware
     return "simulated GPUs" if "simulated" in kinds else "no GPUs"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from harness.reporting import layout, table
 from harness.reporting.grid import paragraph
 from harness.results.folder import Run
-from harness.results.merge import Entry, Report, hardware
+from harness.results.merge import Entry, Report
 from harness.results.missing import when
 
 _MOST_TURNS = 30
@@ -17,7 +17,7 @@ def render(report: Report) -> str:
     for suite, entries in report.suites.items():
         machines: dict[object, list[Entry]] = {}
         for entry in entries:
-            machine = hardware(entry.run.facts), entry.place[1], tuple(entry.result.axes)
+            machine = entry.run.machine, entry.place[1], tuple(entry.result.axes)
             machines.setdefault(machine, []).append(entry)
         parts += [table.suite(_as_one(own), suite) for own in machines.values()]
     lines = ["changes between runs"] if report.turns else []

@@ -1,7 +1,7 @@
 """A report's results by cell, which cells work, and which of them is the newest."""
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ class Outcomes:
     axes: Mapping[str, str]
     entries: list[Entry] = field(default_factory=list)
     incomplete: bool = False
+    """Whether a scenario or some of its tests have no result, by a fault or by selection."""
     fails_too: list["Outcomes"] = field(default_factory=list)
     """The cells of other suites that fail with these very versions."""
 
@@ -29,7 +30,8 @@ class Outcomes:
 
     @functools.cached_property
     def fails(self) -> bool:
-        return any(each.result.outcome in ("fail", "flaky") and not each.result.xfail for each in self.entries)
+        results = (each.last_word.result for each in self.entries)
+        return any(each.outcome in ("fail", "flaky") and not each.xfail for each in results)
 
     @functools.cached_property
     def shown(self) -> Entry:
@@ -83,15 +85,24 @@ class Outcomes:
         return found
 
 
+def _is_of_a_whole_scenario(entry: Entry) -> bool:
+    return entry.result.test is None or not entry.run.chose_tests
+
+
 def by_cell(report: Report) -> list[Outcomes]:
-    cells: dict[Hashable, Outcomes] = {}
+    cells: dict[tuple[str, frozenset[tuple[str, str]]], Outcomes] = {}
     for entry in report.entries:
         if (key := entry.cell) not in cells:
             cells[key] = Outcomes(entry.result.suite, entry.result.axes)
         cells[key].entries.append(entry)
-    for absent in (each for gap in report.gaps for each in gap.cells):
-        if cell := cells.get((absent.suite, frozenset(absent.axes.items()))):
-            cell.incomplete |= not set(absent.scenarios) <= {each.result.scenario for each in cell.entries}
+    wanted = {
+        (each["suite"], frozenset(each["axes"].items())): {*each["scenarios"], *each.get("unselected", ())}
+        for run in report.runs
+        for each in run.facts.get("plan", ())
+    }
+    for key, cell in cells.items():
+        whole = {each.result.scenario for each in cell.entries if any(map(_is_of_a_whole_scenario, each.history))}
+        cell.incomplete = not whole >= {*wanted.get(key, ()), *(each.result.scenario for each in cell.entries)}
 
     failing: dict[tuple[str, ...], dict[tuple[str, ...], list[Outcomes]]] = {}
     for cell in cells.values():

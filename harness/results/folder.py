@@ -1,5 +1,6 @@
 """The run's folder: run.json for the facts of the run, and a folder for each job with its result."""
 
+import collections
 import dataclasses
 import datetime
 import functools
@@ -35,6 +36,22 @@ class Run:
         head = json.dumps({"format": FORMAT, **self.facts}, indent=1, default=str).removesuffix("\n}")
         return f'{head},\n "results": {_lines(self.results)}\n}}'
 
+    @property
+    def hardware(self) -> str:
+        """The real GPUs that it could use, if any."""
+        models = collections.Counter(gpu["name"] for gpu in self.facts["gpus"]["devices"])
+        return ", ".join(f"{count} x {name}" for name, count in models.items())
+
+    @property
+    def machine(self) -> tuple[str, str, str]:
+        """Equal for runs that can stand in for each other."""
+        return self.facts["gpus"]["kind"], self.hardware, self.facts.get("runtime", {}).get("name", "")
+
+    @property
+    def chose_tests(self) -> bool:
+        """Whether its pytest scenarios may have run only some of their tests."""
+        return bool(self.facts.get("tests") or self.facts.get("arguments"))
+
     def packages(self, result: Result) -> Sequence[Mapping[str, Any]]:
         return self.environment(result.environment)
 
@@ -47,11 +64,14 @@ class Run:
             return self.excerpts.get(log)
         head, tail = _EXCERPT[passed]
         try:
-            # A run may be someone else's, and must not get this machine's files published.
-            path = os.path.realpath(os.path.join(self._real_folder, log))
-            if not path.startswith(self._real_folder + "/") or not os.path.isfile(path):
+            if not os.path.isfile(path := os.path.join(self._real_folder, log)):
                 return None
             with open(path, "rb") as file:
+                # A run may be someone else's, and must not get this machine's files published.
+                known = f"/proc/self/fd/{file.fileno()}"  # Many times quicker than realpath, where there is one.
+                real = os.readlink(known) if os.path.islink(known) else os.path.realpath(path)
+                if not real.startswith(self._real_folder + "/"):
+                    return None
                 if (size := os.fstat(file.fileno()).st_size) <= head + tail:
                     return file.read().decode(errors="replace")
                 start = file.read(head).rpartition(b"\n")[0]

@@ -4,7 +4,6 @@ import collections
 import functools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from harness.results import changes, compare
 from harness.results.folder import Run
@@ -25,6 +24,14 @@ class Entry:
     @property
     def cell(self) -> tuple[str, frozenset[tuple[str, str]]]:
         return self.result.suite, frozenset(self.result.axes.items())
+
+    @property
+    def last_word(self) -> "Entry":
+        """Itself, or if it is an `error` or a `skip`, the last one before it that wasn't."""
+        found = self
+        while found.before and found.result.outcome in ("error", "skip"):
+            found = found.before
+        return found
 
     @property
     def history(self) -> list["Entry"]:
@@ -73,18 +80,15 @@ class Report:
         found = []
         for new in (*self.entries, *self.earlier):
             if (old := new.before) and old.result.outcome != new.result.outcome:
-                judged = old
-                while judged.before and judged.result.outcome in ("error", "skip"):
-                    judged = judged.before
-                if (group := compare.judged(judged.result, new.result)[0]) in ("regressed", "fixed"):
-                    old = judged
+                if (group := compare.judged(old.last_word.result, new.result)[0]) in ("regressed", "fixed"):
+                    old = old.last_word
                 found.append(Turn(old, new, group, self.differences(old, new)))
         return sorted(found, key=lambda turn: turn.new.run.facts["started"], reverse=True)
 
     @functools.cached_property
     def regressions(self) -> list[Turn]:
         """Those that the newest results brought."""
-        current = set(self.entries)
+        current = set(self.entries) - {entry.before for entry in (*self.entries, *self.earlier)}
         return [turn for turn in self.turns if turn.group == "regressed" and turn.new in current]
 
     def differences(self, old: Entry, new: Entry) -> list[changes.Change]:
@@ -103,12 +107,6 @@ class Report:
         return len({entry.place[1] for entry in self.entries}) > 1
 
 
-def hardware(facts: Mapping[str, Any]) -> str:
-    """The real GPUs that a run could use, if any."""
-    models = collections.Counter(gpu["name"] for gpu in facts["gpus"]["devices"])
-    return ", ".join(f"{count} x {name}" for name, count in models.items())
-
-
 def merge(given: Sequence[Run], left_out: Sequence[str] = ()) -> Report:
     # A run may be given twice, as a folder and inside a report. The one with more results is the later copy.
     once = {run.facts["id"]: run for run in sorted(given, key=lambda run: (len(run.results), run.excerpts is None))}
@@ -117,15 +115,12 @@ def merge(given: Sequence[Run], left_out: Sequence[str] = ()) -> Report:
     last: dict[Hashable, dict[str | None, Entry]] = collections.defaultdict(dict)
     every: list[Entry] = []
     for run in runs:
-        partly = run.facts.get("tests") or run.facts.get("arguments")
         for (job, by_word), entries in _jobs(run).items():
             for test, entry in entries.items():
                 # `latest` is one cell, whichever release it came to.
                 entry.before = _before(last[job], test) or _before(last[by_word], test)
-            if partly and None not in entries:
-                entries = {test: entry for test, entry in current.get(job, {}).items() if test is not None} | entries
-            every += (entry for entry in entries.values() if entry.run is run)
-            current[job] = entries
+            every += entries.values()
+            current[job] = entries = (current.get(job, {}) if run.chose_tests else {}) | entries
             for key in {job, by_word}:
                 last[key] = {test: entry for test, entry in last[key].items() if test is not None} | entries
     entries_now = _in_order(runs, [entry for entries in current.values() for entry in entries.values()])
@@ -142,7 +137,7 @@ def _before(earlier: Mapping[str | None, Entry], test: str | None) -> Entry | No
 
 
 def _jobs(run: Run) -> dict[tuple[Hashable, Hashable], dict[str | None, Entry]]:
-    real = hardware(run.facts)
+    real = run.hardware
     found: dict[tuple[Hashable, Hashable], dict[str | None, Entry]] = {}
     for result in run.results:
         runtime = "own environment" if run.facts.get("in_env") else result.runtime

@@ -1,6 +1,6 @@
 """What was planned, and has no result: a shard that never came, or what an interruption left."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness import disk
@@ -22,25 +22,27 @@ class Gap:
 
 
 def gaps(runs: Sequence[Run]) -> list[Gap]:
-    """Of runs in the order of their starts. A later run on the same kind of GPU fills a gap; an earlier one doesn't."""
-    sets: dict[Hashable, list[Run]] = {}
+    """Of runs in the order of their starts. A later run on such a machine fills a gap; an earlier one doesn't."""
     newest: dict[Hashable, int] = {}
     for number, run in enumerate(runs):
-        sets.setdefault(siblings(run), []).append(run)
+        machine = run.machine
         for result in run.results:
-            newest[result.suite, frozenset(result.axes.items()), result.scenario, _real(run)] = number
+            newest[result.suite, frozenset(result.axes.items()), result.scenario, machine] = number
     found = []
-    for members in sets.values():
+    for members in _splits(runs):
         first, count = runs.index(members[0]), (members[0].facts.get("shard") or {}).get("count")
+        machines = {run.machine for run in members}
         lacking: dict[int, list[Absent]] = {}
         for cell in members[-1].facts.get("plan", ()):
             key = cell["suite"], frozenset(cell["axes"].items())
-            if names := [name for name in cell["scenarios"] if newest.get((*key, name, _real(members[0])), -1) < first]:
+            last = {name: max(newest.get((*key, name, each), -1) for each in machines) for name in cell["scenarios"]}
+            if names := [name for name, number in last.items() if number < first]:
                 lacking.setdefault(cell["shard"], []).append(Absent(cell["suite"], cell["axes"], names))
-        came = {(run.facts.get("shard") or {}).get("index", 1): run for run in members}
+        came = {_index(run): run for run in members}
         for index, cells in sorted(lacking.items()):
             shard = f"{index}/{count}" if count else None
             name = f"Shard {shard}" if shard else f"The run of {when(members[0])}"
+            name += f" on {members[0].hardware}" if len(machines) == 1 and members[0].hardware else ""
             found.append(Gap(shard, f"{name} {_fate(came.get(index))}", cells))
         if not (only := members[0]).facts.get("plan") and _unfinished(only):
             found.append(Gap(None, f"The run of {when(only)} {_fate(only)}", []))
@@ -52,15 +54,28 @@ def siblings(run: Run) -> Hashable:
     if not (shard := run.facts.get("shard")):
         return str(run.facts["id"])
     cells = [(cell["suite"], cell["axes"]) for cell in run.facts["plan"]]
-    return shard["count"], shard["batch"], _real(run), disk.digest(cells)
+    return shard["count"], shard["batch"], run.facts["gpus"]["kind"], disk.digest(cells)
 
 
 def when(run: Run) -> str:
     return f"{run.facts['started'][:16].replace('T', ' ')} UTC"
 
 
-def _real(run: Run) -> bool:
-    return bool(run.facts["gpus"]["kind"] == "real")
+def _splits(runs: Sequence[Run]) -> Iterator[list[Run]]:
+    """One split may be spread over several kinds of machine, unless two of them ran the same shard."""
+    sets: dict[Hashable, list[Run]] = {}
+    for run in runs:
+        sets.setdefault(siblings(run), []).append(run)
+    for members in sets.values():
+        if len({(_index(run), run.machine) for run in members}) == len(set(map(_index, members))):
+            yield members
+        else:
+            machines = dict.fromkeys(run.machine for run in members)
+            yield from ([run for run in members if run.machine == each] for each in machines)
+
+
+def _index(run: Run) -> int:
+    return int((run.facts.get("shard") or {}).get("index", 1))
 
 
 def _unfinished(run: Run) -> bool:

@@ -53,12 +53,13 @@ def _is_run(path: Path) -> bool:
 
 
 def read(path: Path) -> Run:
-    if len(runs := read_all(path)) != 1:
+    if len(runs := read_all(path)[0]) != 1:
         raise BadInput(f"{path} is a report of {len(runs)} runs. Name the folder of one run.")
     return runs[0]
 
 
-def read_all(path: Path) -> list[Run]:
+def read_all(path: Path) -> tuple[list[Run], list[str]]:
+    """The runs, and what a report says that it had to leave out."""
     file = path / "run.json" if os.path.isdir(path) else path
     try:
         facts = json.loads(file.read_bytes())
@@ -67,11 +68,11 @@ def read_all(path: Path) -> list[Run]:
         if found != FORMAT:
             raise Unreadable(path, f"has format {found}, and this cumatrix reads {FORMAT}", "Upgrade cumatrix.")
         if "runs" in facts:
-            return _of_report(path, facts)
+            return _of_report(path, facts), list(map(str, facts["left_out"]))
         results = facts.pop("results")
         if path != file and not facts.get("finished"):  # It was killed, or still runs.
             results = _written_so_far(path)
-        return [_run(file.parent, facts, results, None)]
+        return [_run(file.parent, facts, results, None)], []
     except OSError as error:
         cause = f"{os.path.basename(error.filename or file)}: {error.strerror}"
     except json.JSONDecodeError as error:
@@ -111,6 +112,7 @@ def _of_report(path: Path, report: Mapping[str, Any]) -> list[Run]:
 def _run(folder: Path, facts: dict[str, Any], found: object, excerpts: Mapping[str, str] | None) -> Run:
     shape, results = stored.checked(stored.FACTS, facts), stored.checked(stored.RESULTS, found)
     for result in results:
+        stored.checked(stored.PROBE, result.probe or {})
         if result.scenario not in shape.suites.get(result.suite, ()):
             raise ValueError(f"it has a result of {result.suite}/{result.scenario}, which it didn't plan")
         if result.environment and result.environment not in shape.environments:

@@ -43,8 +43,28 @@ class Environment(TypedDict):
 class PlannedCell(TypedDict):
     suite: Name
     axes: dict[str, str]
+    aliases: NotRequired[dict[str, list[str]]]
     scenarios: list[str]
+    unselected: NotRequired[list[str]]
     shard: int
+
+
+class Torch(TypedDict):
+    version: str
+    cuda: str | None
+
+
+class Build(TypedDict):
+    version: str
+    compilers: dict[str, str]
+    carries: list[str]
+
+
+class Probe(TypedDict, total=False):
+    python: str
+    torch: Torch | None
+    cuda: str | None
+    builds: dict[str, Build] | None
 
 
 class Machine(TypedDict):
@@ -114,7 +134,7 @@ class StoredRun(RunFacts):
     results: list[Result]
 
 
-FACTS, RESULTS = TypeAdapter(RunFacts), TypeAdapter(list[Result])
+FACTS, RESULTS, PROBE = TypeAdapter(RunFacts), TypeAdapter(list[Result]), TypeAdapter(Probe)
 
 
 def checked(shape: TypeAdapter[T], found: object) -> T:

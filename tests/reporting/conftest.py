@@ -43,8 +43,9 @@ FILES = {
     ''',
     "nasty.py": f"""
         import os, pwd, socket, sys
-        print(os.environ["HF_TOKEN"], os.environ["DB_PASSWORD"], "https://me:hunter2-x@mirror.example/simple")
+        print(os.environ["HF_TOKEN"], os.environ["DB_PASSWORD"], "https://me:hunter2-x@tracker.example/1")
         print("on", socket.gethostname(), "in", __file__, sys.prefix, os.getcwd(), "/home/someone/data")
+        print("-I" + sys.prefix, "2>/home/someone/x", "https://mirror.example/a/simple/lib/")
         print("::error::from the log \\x1b[31mred\\x1b[0m \\x00 ]]>")
         raise ValueError("\\x1b]0;title\\x07{NASTY} " + os.environ["HF_TOKEN"])
     """,

@@ -12,6 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 from uv import find_uv_bin
 
+from harness import disk
 from tests.reporting.conftest import NASTY, TOKEN, turning
 
 
@@ -128,7 +129,15 @@ def test_nothing_that_is_published_holds_a_secret_a_folder_or_the_machines_name(
         assert report(stranger, form, recorded.folder / "run", "--out", form).status == 0
     published = "\n".join(path.read_text() for path in tmp_path.rglob("*") if path.is_file())
     assert "on <host> in ./nasty.py <cell> <scratch>/work ~/data" in published
-    private = [TOKEN, "from-the-file", "hunter2", str(recorded.folder.parent), str(cache.parent), "someone/"]
+    private = [
+        TOKEN,
+        "from-the-file",
+        "hunter2",
+        str(recorded.folder.parent),
+        str(cache.parent),
+        "someone/",
+        "mirror.ex",
+    ]
     assert [each for each in [*private, f"on {socket.gethostname()} "] if each in published] == []
     assert not re.search(r"[\x00-\x08\x1b]|\\u001b", published)
 
@@ -164,3 +173,12 @@ def test_run_prints_markdown_and_junit_itself(project):
     assert project.cumatrix("run", *project.runtime, "--format", "markdown").out.startswith(
         "# Compatibility report: 1 unex"
     )
+
+
+def test_our_own_report_is_small_and_is_what_its_data_gives(project, tmp_path):
+    ours = disk.PACKAGE.parent / "reports"
+    assert report(project, "markdown", ours / "report.json").out == (ours / "README.md").read_text()
+    report(project, "badge", ours / "report.json", "--out", tmp_path / "badges")
+    badges = [{path.name: path.read_text() for path in top.glob("badges/*")} for top in (tmp_path, ours)]
+    assert badges[0] == badges[1]
+    assert sum(path.stat().st_size for path in [*ours.glob("*.*"), *ours.glob("badges/*")]) < 2_000_000

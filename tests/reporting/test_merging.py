@@ -92,6 +92,11 @@ def test_latest_is_followed_from_one_release_to_the_next(project, index):
     project.cumatrix("lock", "--upgrade")
     project.run()
     (turn,) = report(project, "reports/runs").json["history"]
+    index.publish("lib", "3.0.0")
+    project.write("s.py", "")
+    project.cumatrix("lock", "--upgrade")
+    project.run()
+    assert "Regressions" not in project.cumatrix("report", "reports/runs", "--format", "markdown").out
     assert (turn["group"], turn["changes"]) == ("regressed", [{"package": "lib", "old": "1.0.0", "new": "2.0.0"}])
 
 
@@ -128,17 +133,21 @@ def test_damaged_and_newer_runs_are_named_and_the_others_are_reported(recorded, 
     copy_of("newer", 2, lambda run: run.update(format=2))
     copy_of("mistyped", 2, lambda run: run["results"][3].update(outcome="fine"))
     copy_of("lacking", 2, lambda run: run.update(environments={}))
+    copy_of("probed", 2, lambda run: run["results"][3].update(probe={"torch": "1"}))
     copy_of("escaping", 2, lambda run: run["suites"].update({"../up": []}))
     Path(copy_of("cut", 2), "run.json").write_text('{"format": 1, "res')
     Path(copy_of("headless", 2), "run.json").unlink()
     done = report(recorded, tmp_path)
-    assert (done.status, len(done.results), len(done.json["left_out"])) == (3, 32, 6)
+    assert (done.status, len(done.results), len(done.json["left_out"])) == (3, 32, 7)
     assert f"{tmp_path}/newer has format 2, and this cumatrix reads 1. Upgrade cumatrix." in done.err
     assert f"{tmp_path}/mistyped isn't a whole run (`3.outcome`" in done.err
     assert all(
         f"{tmp_path}/{name} isn't a whole run" in done.err for name in ("lacking", "escaping", "cut", "headless")
     )
     assert str(tmp_path) not in done.out
+    (kept := tmp_path / "kept.json").write_text(done.out)
+    assert report(recorded, kept).json["left_out"] == done.json["left_out"]
+    assert (recorded.cumatrix("report", kept, "--out", kept).status, kept.read_text()) == (2, done.out)
     assert report(recorded, tmp_path / "cut").status == report(recorded, "no-such-run").status == 2
 
 
@@ -151,9 +160,57 @@ def test_reporting_needs_no_matrix_file_no_cache_and_no_index(recorded, project,
 
 def test_a_site_replaces_an_earlier_one_and_nobody_elses_files(recorded, tmp_path):
     write = ["report", "run", "--format", "html", "--out", tmp_path]
-    (tmp_path / "CNAME").write_text("kept")
     recorded.cumatrix(*write)
+    (tmp_path / "badges/mine.svg").write_text("<svg/>")
     recorded.cumatrix(*write, "--suite", "odd")
-    assert [path.name for path in tmp_path.glob("*/*.svg")] == ["odd.svg"] and (tmp_path / "CNAME").exists()
+    assert {path.name for path in tmp_path.glob("*/*.svg")} == {"odd.svg", "mine.svg"}
+    assert not list(tmp_path.rglob("*.txt"))
     (tmp_path / "index.html").write_text("mine")
     assert (recorded.cumatrix(*write).status, (tmp_path / "index.html").read_text()) == (2, "mine")
+
+
+def recommended(done):
+    return [cell["axes"]["lib"] for cell in done.json["cells"] if cell["passed"]]
+
+
+def test_a_run_of_some_tests_erases_no_failure(recorded, copy_of):
+    def keeping(tests, wanted, **changes):
+        def change(run):
+            own = [each | changes for each in run["results"] if wanted in (each["test"] or "")]
+            run |= {"tests": tests, "plan": [], "results": own}
+
+        return change
+
+    crashed = copy_of("crashed", 1, keeping([], "[plain]", test=None, outcome="fail", expected=False))
+    assert report(recorded, "--check", crashed, copy_of("one", 2, keeping(["x"], "[plain]"))).status == 1
+    typo = copy_of("typo", 1, keeping(["x"], "[plain]", test=None, outcome="error", expected=False))
+    assert sum(each["test"] is not None for each in report(recorded, "run", typo).results) == 3
+
+
+def test_a_cell_is_not_recommended_on_part_of_its_scenarios_or_because_a_failure_was_later_skipped(recorded, copy_of):
+    def skipping(run):
+        for each in run["results"]:
+            each |= {"outcome": "skip"} if each["outcome"] == "fail" and each["suite"] == "stack" else {}
+
+    assert recommended(report(recorded, "run", copy_of("skipped", 1, skipping))) == ["1.0", "1.4", "1.5", "1.0", "1.4"]
+    passing = copy_of("passing", 2, turning("pass", "trains", "1.1"))
+    run = json.loads(Path(passing, "run.json").read_text())
+    run["results"] = [each for each in run["results"] if each["scenario"] == "trains"]
+    run["plan"] = [cell | {"scenarios": ["trains"], "unselected": ["finds"]} for cell in run["plan"][:12]]
+    Path(passing, "run.json").write_text(json.dumps(run))
+    assert (recommended(done := report(recorded, passing)), done.status) == ([], 0)
+
+
+def test_a_run_on_other_gpus_hides_no_missing_shard(recorded, copy_of):
+    def shard(index, model):
+        def change(run):
+            run["gpus"] = {"kind": "real", "driver": "1", "devices": [{"name": model, "capability": "9.0"}]}
+            run["shard"] = {"index": index, "count": 2, "batch": None}
+            run["plan"] = [cell | {"shard": 1 + (cell["suite"] == "odd")} for cell in run["plan"]]
+            run["results"] = [each for each in run["results"] if 1 + (each["suite"] == "odd") == index]
+
+        return copy_of(f"{model}-{index}", index, change)
+
+    runs = [shard(1, "H100"), shard(2, "A100"), shard(1, "A100"), copy_of("simulated", 3)]
+    assert report(recorded, *runs[:2]).json["missing"] == []
+    assert [gap["why"] for gap in report(recorded, *runs).json["missing"]] == ["Shard 2/2 on 1 x H100 is missing"]

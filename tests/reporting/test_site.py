@@ -73,7 +73,9 @@ def test_search_finds_an_error_as_people_paste_it(visit):
     for typed, said in {
         "builtins.RuntimeError: rank 0 finds no backend": "7 results.",
         "RuntimeError: rank 13 finds no backend": "7 results, with other numbers or paths.",
-        "backend 1.13.1": "4 results.",
+        'File "train.py", line 3, in <module> [rank0]: RuntimeError: rank 0 finds no backend': "7 results.",
+        "backend torch==1.13.1": "4 results.",
+        "backend 1.1": "2 results.",
         "Driver  mismatch": "7 results.",
         "backend 7.7.7": "0 results.",
         "not plain": "1 result.",

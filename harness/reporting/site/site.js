@@ -141,13 +141,14 @@ const withoutParticulars = (text) => text.replace(/\S*\/\S*/g, "/").replace(/0x[
 
 async function matching(query, mask) {
   const phrase = mask(squeezed(withoutModules(query)));
-  const words = phrase.split(" ");
+  const words = phrase.split(/ |==/);
   const texts = new Map();
   const prepared = (text) => texts.get(text) ?? texts.set(text, mask(squeezed(text))).get(text);
   const found = new Set(results.filter(({ job, test, reason }) => {
     const parts = [reason, test ?? "", job.scenario, job.cell.suite].map(prepared);
-    const inCell = (word) => !/^\d+$/.test(word) && ` ${prepared(job.cell.name)}`.includes(` ${word}`);
-    if (parts[0].length > 20 && phrase.includes(parts[0])) return true; // A whole traceback was pasted.
+    const inCell = (word) => !/^\d+$/.test(word) && prepared(job.cell.name).split(/,? /).some((each) => `${each}.`.startsWith(`${word}.`) || each.split("-").includes(word));
+    // A whole traceback may have been pasted, or a line with a launcher's prefix.
+    if (parts[0].split("; also: ").some((part) => part.length > 20 && phrase.includes(part))) return true;
     return words.every((word) => parts.some((part) => part.includes(word)) || inCell(word));
   }));
   // The tests of a pytest scenario share one log, so it counts only if none of them has the text itself.

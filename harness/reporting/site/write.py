@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -21,7 +22,13 @@ from harness.results.missing import when
 _HERE = Path(__file__).parent
 _MARK = '<meta name="generator" content="cumatrix">'
 _BADGES = "badges"
-_OURS = (parcels.FOLDER, contents.CONSTRAINTS, _BADGES, "site.css", "site.js", "data.js", "index.html")
+# What a file of ours in each folder has for its name, a NUL and its start.
+_WRITTEN = {
+    parcels.FOLDER: rb"^\w+\.js\0cumatrix\.",
+    contents.CONSTRAINTS: rb"^[0-9a-f]{10}\.txt\0# ",
+    _BADGES: rb'\.svg\0<svg [^>]*class="cumatrix"',
+}
+_OURS = (*_WRITTEN, "site.css", "site.js", "data.js", "index.html")
 
 
 def check_free(folder: Path) -> None:
@@ -41,11 +48,14 @@ def write(report: Report, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".cumatrix-", dir=folder) as partial:
         _fill(report, site := Path(partial))
-        (site / "index.html").replace(folder / "index.html")  # First, since it marks the rest as ours.
-        for name in _OURS[:-1]:
-            shutil.rmtree(folder / name, ignore_errors=True)
-            if (site / name).exists():
-                (site / name).replace(folder / name)
+        for name, pattern in _WRITTEN.items():
+            for path in (folder / name).rglob("*"):
+                if path.is_file() and re.search(pattern, f"{path.name}\0".encode() + path.read_bytes()[:200]):
+                    path.unlink()
+        # The index first, since it marks the rest as ours.
+        for path in sorted(filter(Path.is_file, site.rglob("*")), key=lambda path: path.name != "index.html"):
+            (target := folder / path.relative_to(site)).parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
 
 
 def _fill(report: Report, site: Path) -> None:
