@@ -1,9 +1,14 @@
 """Where our files are, and how to write them so that no reader sees half of one."""
 
 import contextlib
+import errno
+import fcntl
 import hashlib
 import json
 import os
+import re
+import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +16,8 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from harness import interrupt
-from harness.errors import BadInput
+from harness import interrupt, leftovers
+from harness.errors import BadInput, Fault
 
 PACKAGE = Path(__file__).resolve().parent
 INCELL = PACKAGE / "incell"
@@ -52,10 +57,42 @@ def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    finally:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            with contextlib.suppress(OSError):  # Some file systems have no locks.
+                fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(text)
+            file.flush()
+            partial.replace(path)
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
+
+
+def sweep_beside(path: Path) -> None:
+    """What a `write_text` of it left when it was killed."""
+    with contextlib.suppress(OSError):
+        for other in path.parent.iterdir():
+            if re.fullmatch(rf"\.{re.escape(path.name)}\.[0-9a-f]{{32}}", other.name):
+                begun = other.stat().st_size or time.time() - other.stat().st_mtime > 1
+                if begun and leftovers.is_held(other) is False:
+                    other.unlink()
+
+
+def in_words(error: OSError) -> str:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    cause = f"The disk is full ({error.strerror})" if full else error.strerror or str(error)
+    place = f", at {error.filename}" if error.filename else ""
+    return f"{cause}{place}. {'Free some space.' if full else 'Check the disk and the permissions.'}"
+
+
+def require_room(folder: Path, needed: float, doing: str, way_out: str) -> None:
+    """A disk that we fill fails everyone else on the machine too."""
+    usage = shutil.disk_usage(folder)
+    if usage.total and usage.free < needed:
+        raise Fault(
+            f"{doing} needs about {needed / 1e6:,.0f} MB, and the disk of {folder} has {usage.free / 1e6:,.0f} MB "
+            f"free. {way_out}"
+        )
 
 
 def write_json(path: Path, value: object) -> None:

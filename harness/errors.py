@@ -15,6 +15,10 @@ class Fault(CumatrixError):
     """We or the machine failed, not the libraries. It becomes the outcome `error`."""
 
 
+class Outage(Fault):
+    """The engine or a GPU failed under what was running. That is worth one more try."""
+
+
 class Uninstallable(Fault):
     """A release's own files won't build or install here. Trying again is pointless, but another machine may do."""
 

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from harness.errors import Interrupted
@@ -13,6 +13,49 @@ from harness.errors import Interrupted
 POLL_SECONDS = 0.1
 
 requested = threading.Event()
+
+
+class _Orphans:
+    """If we are killed, an installer that went on would write into what the next run is building.
+
+    So a shell hears which process groups there are, and kills the last that it heard of when our pipe closes.
+    """
+
+    _SCRIPT = 'while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups'
+
+    def __init__(self) -> None:
+        self._groups: set[int] = set()
+        self._telling = threading.Lock()
+        self._shell: subprocess.Popen[bytes] | None = None
+
+    @contextlib.contextmanager
+    def watched(self, group: int | None) -> Iterator[None]:
+        """A supervisor has no need of it, and sees to its own."""
+        self._toggle(group)
+        try:
+            yield
+        finally:
+            self._toggle(group)
+
+    def _toggle(self, group: int | None) -> None:
+        if group is None:
+            return
+        with self._telling, contextlib.suppress(OSError):
+            self._groups ^= {group}
+            self._shell = self._shell or subprocess.Popen(
+                ["/bin/sh", "-c", self._SCRIPT],
+                env={},
+                cwd="/",
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            assert self._shell.stdin
+            os.write(self._shell.stdin.fileno(), (" ".join(f"-{each}" for each in self._groups) + "\n").encode())
+
+
+_orphans = _Orphans()
 
 
 def listen() -> None:
@@ -42,16 +85,19 @@ def run(
 ) -> subprocess.CompletedProcess[str]:
     """Run a command in a process group of its own, which gets `stop_with` if we are interrupted."""
     check()
-    with subprocess.Popen(
-        command,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    ) as process:
+    with (
+        subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        ) as process,
+        _orphans.watched(process.pid if stop_with == signal.SIGKILL else None),
+    ):
         try:
             while True:
                 with contextlib.suppress(subprocess.TimeoutExpired):

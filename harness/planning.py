@@ -90,14 +90,18 @@ class Planner:
         rule = select_cells(selection.where, [*(name for suite in suites for name in suite.axis_names), values.PYTHON])
         scenarios = select_scenarios(suites, selection)
         fresh: set[str] = set()
+        absent: set[str] = set()
 
         def releases(axis: str, value: str, as_of: datetime.datetime | None) -> list[str]:
             key = locks.expansion_key(axis, value, as_of)
+            if key in absent:
+                return [value]
             if key not in self._lock.expansions or (upgrade and key not in fresh):
                 if frozen:
                     raise self._stale(f"doesn't say what `{axis}: {value}` comes to")
                 found = self._resolver.releases(axis, value, as_of)
                 if not found and values.version(value):
+                    absent.add(key)
                     return [value]  # One cell that can't exist, as with any other version that doesn't.
                 self._lock.expansions[key] = found
             fresh.add(key)
@@ -105,6 +109,7 @@ class Planner:
 
         if upgrade:
             self._resolving = self._make_resolver(locks.Lock())
+        cells.refuse_too_many(suites, releases)
         self._expanded = {suite.name: cells.expand(suite, self._lock.python, releases) for suite in suites}
         planned = [
             Planned(suite, cell, scenarios[suite.name], None if upgrade else self._find(cell))

@@ -16,7 +16,19 @@ from tests.world.project import finish
 ROOT = disk.PACKAGE.parent
 
 PIPELINE = [
-    *("__init__", "__version__", "errors", "text", "privacy", "interrupt", "disk", "progress", "incell"),
+    *(
+        "__init__",
+        "__version__",
+        "errors",
+        "text",
+        "privacy",
+        "interrupt",
+        "leftovers",
+        "machine_locks",
+        "disk",
+        "progress",
+        "incell",
+    ),
     *("matrix", "environments", "runtimes", "compiling", "gpus", "scheduling", "results"),
     *("planning", "sharding", "starting", "doctor", "bisect", "reporting", "commands", "cli", "__main__"),
 ]
@@ -40,7 +52,8 @@ def test_imports_follow_the_pipeline_one_way():
 def test_code_that_runs_inside_cells_needs_only_the_standard_library_of_python_3_7():
     for path in [*disk.INCELL.rglob("*.py"), *(disk.PACKAGE / "gpus/simulator").rglob("*.py")]:
         ast.parse(path.read_text(), feature_version=(3, 7))
-        assert {name.split(".")[0] for name in imports(path)} <= {*sys.stdlib_module_names, "torch"}, path
+        siblings = ["harness", "capture", "processes"] if "TYPE_CHECKING = False" in path.read_text() else []
+        assert {name.split(".")[0] for name in imports(path)} <= {*sys.stdlib_module_names, "torch", *siblings}, path
 
 
 def test_the_shipped_lock_is_current_and_nox_has_an_image_session_for_each_variant(project, index):

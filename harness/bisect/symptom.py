@@ -82,6 +82,8 @@ def _of_tests(job: Job, attempts: Sequence[Attempt], results: Sequence[Result], 
     """The first test to fail stands for the run."""
     failed = [each for each in results if each.outcome in ("fail", "flaky") and not each.xfail]
     passed = [each.test or "" for each in results if each.outcome == "pass"]
+    if not failed and (excused := next((each for each in results if each.outcome == "error"), None)):
+        return Trial("error", f"{excused.test}: {excused.reason}", str(folder / excused.log))
     shown = (failed or results)[0]
     return Trial(
         outcome="fail" if failed else "pass" if passed else "skip",

@@ -41,7 +41,7 @@ class Trials:
         self.scenario = subject.scenario
         """As it runs: if modules beside its script had to be `hidden`, that is a copy."""
         self.gpus = share(subject.scenario, subject.cell.has_cuda, supply, runtime.isolates_gpus).kind
-        self._executor = Executor(runtime, Leases(supply.gpus, store.cache), store)
+        self._executor = Executor(runtime, Leases(supply.gpus), store)
         scenario = subject.scenario
         passed = {name: os.environ.get(name) for name in scenario.pass_env}
         machine = [runtime.name, runtime.identity, supply.why, __version__]

@@ -3,10 +3,8 @@
 import collections
 import contextlib
 import dataclasses
-import tempfile
-from pathlib import Path
 
-from harness import disk, interrupt, planning
+from harness import disk, interrupt, leftovers, planning
 from harness.commands.workspace import RunOptions, Workspace
 from harness.environments.locked import Environment
 from harness.gpus import supply as supplies
@@ -60,11 +58,11 @@ def _check(workspace: Workspace, runtime: Runtime, planned: Planned, state: Read
     (job,) = planning.jobs(workspace.file.folder, [alone], supplies.Supply("none", ""), runtime.isolates_gpus, 1)
     if job.environment is None:
         return None
-    with tempfile.TemporaryDirectory(prefix="cumatrix-") as folder:
+    with leftovers.temporary() as folder:
         if isinstance(state, Refusal):
-            attempt = refused(job, state, Path(folder, "log"))
+            attempt = refused(job, state, folder / "log")
         else:
-            executor = Executor(runtime, Leases((), workspace.cache), workspace.store)
-            attempt = executor.attempt(job, job.environment, 1, Path(folder), alone=True)
+            executor = Executor(runtime, Leases(()), workspace.store)
+            attempt = executor.attempt(job, job.environment, 1, folder, alone=True)
     interrupt.check()
     return judge(job, [attempt], runtime.name, strict=False)

@@ -44,7 +44,7 @@ def shell(workspace: Workspace, selection: Selection, options: RunOptions, comma
                 f"Can't open {job.label} as {job.name} has it ({state and state.ended}): {state and state.reason}"
             )
 
-        executor = Executor(runtime, Leases(supply.gpus, workspace.cache), store)
+        executor = Executor(runtime, Leases(supply.gpus), store)
         gpus = "no GPUs" if job.gpus.kind == "none" else f"{job.gpus.kind} GPUs"
         others = f" -k chooses among {', '.join(names)}." if len(names) > 1 else ""
         progress.say(f"In {job.label}, with {gpus}, as {job.name} has it.{others}")

@@ -3,13 +3,13 @@
 import collections
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from harness import planning, text
+from harness import disk, planning, text
 from harness.commands import facts, in_env
 from harness.commands.workspace import RunOptions, Workspace
 from harness.environments.installed import survey
-from harness.errors import Interrupted
+from harness.errors import Fault, Interrupted
 from harness.gpus import supply as supplies
 from harness.gpus.discover import discover
 from harness.gpus.leases import Leases
@@ -61,16 +61,17 @@ def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
         progress.say(f"{counted(len(jobs), 'result')} to get in {cells}, {workers} at a time.")
         folder = folders.create(options.out, workspace.file.folder)
         start = Run(folder, facts.gather(workspace, selection, planned, jobs, runtime, supply, options), [])
-        executor = Executor(runtime, Leases(supply.gpus, workspace.cache), store)
+        executor = Executor(runtime, Leases(supply.gpus), store)
         pool = Pool(
             (in_env.AsItStands if options.in_env else Builder)(store, runtime, progress), executor, workers, progress
         )
-        finished = _record(pool, jobs, start, options, progress)
+        finished, stored = _record(pool, jobs, start, options, progress)
 
     status = Interrupted.exit_status if finished.facts["interrupted"] else exit_status(finished.results)
     if status == 2:
         progress.warn("No scenario could run here, so this run shows nothing." if jobs else options.shard.why_empty)
         status = 2 if options.shard == WHOLE else 0  # The others may have run some. `report --check` tells.
+    status = status or (0 if stored else Fault.exit_status)
     if missing := len(jobs) - len({result.order for result in finished.results}):
         progress.warn(f"Interrupted: {missing} of {counted(len(jobs), 'result')} got no verdict.")
     progress.say(f"The run is in {folder}")
@@ -88,10 +89,23 @@ def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
     return status
 
 
-def _record(scheduler: Scheduler, jobs: Sequence[Job], start: Run, options: RunOptions, progress: Progress) -> Run:
-    """Judge and store each result as it ends, and show each suite's table as it ends."""
+def _record(
+    scheduler: Scheduler, jobs: Sequence[Job], start: Run, options: RunOptions, progress: Progress
+) -> tuple[Run, bool]:
+    """Judge and store each result as it ends, and show each suite's table as it ends. Says if all is stored."""
     results: list[Result] = []
     left = collections.Counter(job.suite for job in jobs)
+
+    unstored: list[str] = []
+
+    def store(write: Callable[[], None]) -> None:
+        """A full disk loses no verdict: the table still has it."""
+        try:
+            write()
+        except OSError as error:
+            if not unstored:
+                progress.warn(f"Not every result can be stored in {start.folder}. {disk.in_words(error)}")
+            unstored.append(str(error))
 
     def show(suite: str) -> None:
         if options.form == "table":
@@ -99,14 +113,14 @@ def _record(scheduler: Scheduler, jobs: Sequence[Job], start: Run, options: RunO
 
     def finished(job: Job, attempts: Sequence[Attempt]) -> None:
         own = judge_all(job, attempts, start.facts["runtime"]["name"], options.strict)
-        folders.write_results(start.folder, own)
+        store(lambda: folders.write_results(start.folder, own))
         results.extend(own)
         left[job.suite] -= 1
         advance(ended := len(jobs) - left.total())
         if not job.refusal:
             progress.say(f"[{ended}/{len(jobs)}] {table.line(own)}")
         if progress.verbose and (failed := next((each for each in own if not each.expected), None)):
-            lines = (start.folder / failed.log).read_text(encoding="utf-8", errors="replace").splitlines()
+            lines = (start.excerpt(failed.log, passed=False) or "").splitlines()
             progress.say("\n".join(f"  | {line}" for line in lines[-_LOG_LINES:]))
         if not left[job.suite]:
             show(job.suite)
@@ -122,5 +136,6 @@ def _record(scheduler: Scheduler, jobs: Sequence[Job], start: Run, options: RunO
         show(suite)
     ending = {"finished": facts.now(), "interrupted": interrupted}
     whole = Run(start.folder, {**start.facts, **ending}, sorted(results, key=lambda result: result.order))
-    folders.write_run(whole)
-    return whole
+    failures = len(unstored)
+    store(lambda: folders.write_run(whole))
+    return whole, len(unstored) == failures

@@ -42,6 +42,7 @@ class Workspace:
         self.file = files.read(path)
         self.progress = progress
         self.cache = disk.cache_folder()
+        disk.sweep_beside(self.file.lock_path)
         self.planner = Planner(self.file, lambda lock: self._stock.resolver(lock), progress)
 
     @functools.cached_property

@@ -5,17 +5,16 @@ import os
 import re
 import shutil
 import string
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
 
-from harness import disk
+from harness import disk, leftovers
 from harness.compiling import blame, portable
 from harness.environments.locked import Environment, Pin, Recipe
-from harness.environments.store import Store
+from harness.environments.store import NO_ROOM, Store
 from harness.errors import BuildFault, Fault, Rejected
 from harness.progress import Progress
 from harness.runtimes import process
@@ -27,6 +26,7 @@ from harness.runtimes.protocol import Access
 _COMPILE_SECONDS = 6 * 3600
 _CHECK_SECONDS = 600
 _BYTES_A_JOB = 2 << 30
+_BYTES_A_BYTE = 50  # Of objects, for each of the source's archive.
 _COMPILERS = ("nvcc", "c++", "cc")
 
 # All that a build finds of the host on its PATH. With the host's compiler it would work here and not elsewhere.
@@ -79,16 +79,16 @@ class Compiler:
     def _folder(self, pin: Pin) -> Iterator[Path]:
         """In the cache, where packages can be linked, unless build scripts would trip over that path."""
         folder = self._store.cache / "compiling" / disk.digest(pin.id)
-        if not _plain(folder):
-            folder = Path(tempfile.mkdtemp(prefix="cumatrix-")).resolve()
-        shutil.rmtree(folder, ignore_errors=True)
-        try:
+        with contextlib.ExitStack() as stack:
+            if not _plain(folder):
+                folder = stack.enter_context(leftovers.temporary()) / "s"
             if not _plain(folder):
                 raise Fault(f"Compilers trip over the characters in {folder}. Move CUMATRIX_CACHE or TMPDIR.")
-            folder.mkdir(mode=0o700, parents=True)
-            yield folder
-        finally:
             shutil.rmtree(folder, ignore_errors=True)
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            folder.mkdir(mode=0o700, parents=True)
+            disk.require_room(folder, _BYTES_A_BYTE * (pin.size or 0), f"Compiling {pin.name}", NO_ROOM)
+            yield folder
 
 
 def _plain(path: Path) -> bool:

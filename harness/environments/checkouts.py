@@ -7,14 +7,13 @@ import re
 import shutil
 import sys
 import tarfile
-import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from harness import disk
+from harness import disk, leftovers
 from harness.environments import snapshots, uv
 from harness.environments.clone import Clone
 from harness.environments.locked import GIT, PROJECT, Environment, Layer, Pin
@@ -49,7 +48,7 @@ class Checkouts:
     def commit(self, name: str, value: str) -> str:
         """What `git+URL@REF` comes to today."""
         address, ref = values.git_parts(value)
-        with self._progress.task(f"Cloning {name}", slow=True), _scratch() as folder:
+        with self._progress.task(f"Cloning {name}", slow=True), leftovers.temporary() as folder:
             return Clone(address, folder / "clone", f"`{name}`").commit(f"`{name}`:", ref)
 
     def described(self, project: Project) -> Project:
@@ -120,7 +119,7 @@ class Checkouts:
         return _Source(f"{name} at {commit[:10]}", disk.digest([commit, address.partition("#")[2]]), lay_out)
 
     def _static(self, source: _Source) -> Project:
-        with _scratch() as folder:
+        with leftovers.temporary() as folder:
             try:
                 return projects.read(source.lay_out(folder / "source"))
             except ValueError as error:
@@ -159,7 +158,7 @@ class Checkouts:
             if folder in self._failed:
                 raise self._failed[folder]
             if not any(folder.glob(pattern)):
-                with self._progress.task(f"Building {source.label}", slow=True), _scratch() as scratch:
+                with self._progress.task(f"Building {source.label}", slow=True), leftovers.temporary() as scratch:
                     try:
                         make(source.lay_out(scratch / "source"), scratch / "out")
                     except Fault as error:
@@ -169,12 +168,6 @@ class Checkouts:
                     folder.mkdir(parents=True, exist_ok=True)
                     Path(shutil.copy(made, folder / "partial")).rename(folder / made.name)
         return next(folder.glob(pattern))
-
-
-@contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="cumatrix-", ignore_cleanup_errors=True) as folder:
-        yield Path(folder).resolve()
 
 
 def _metadata(wheel: Path) -> str:

@@ -56,7 +56,9 @@ class CondaForge:
     def __init__(self, sources: Sources, cache: Path, prefer: Collection[str] = ()) -> None:
         """`prefer` holds the hashes of locked packages, so that a new cell shares its neighbours' layers."""
         self._channel = rattler.Channel(sources.conda_forge)
-        self._gateway = rattler.Gateway(cache / "repodata", client=rattler.Client.default_client())
+        # Its limit is for a whole request, and a mirror without shards has an index of tens of megabytes.
+        client = rattler.Client.default_client(timeout=sources.patience * 5)
+        self._gateway = rattler.Gateway(cache / "repodata", client=client)
         self._prefer = prefer
         self._solved: dict[object, Solution] = {}
 

@@ -22,8 +22,8 @@ from harness.matrix import values
 
 T = TypeVar("T")
 
-_PAUSES = (0.25, 1, 3)  # Seconds before each retry.
-_TIMEOUT = (15, 90)  # Seconds to connect, and between bytes.
+PAUSES = (0.25, 1, 3)  # Seconds before each retry.
+_LONGEST_PAUSE = 30
 
 
 class File(NamedTuple):
@@ -37,6 +37,7 @@ class File(NamedTuple):
 class Indexes:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
+        self._timeout = min(15, sources.patience), sources.patience  # To connect, and between bytes.
         self._pages: dict[tuple[str, str], dict[str, File] | None] = {}
 
     @functools.cached_property
@@ -87,7 +88,10 @@ class Indexes:
                 f"{self._name(pin.source)} doesn't have the locked {pin.filename}. "
                 "Use a mirror that does, or run `cumatrix lock --upgrade`."
             )
-        refuse_other_bytes(pin, self.fetch(url, pin.source, to, advance))
+        sha256 = self.fetch(url, pin.source, to, advance)
+        if sha256 != pin.sha256:  # Once more: it may have been garbled on its way.
+            interrupt.sleep(PAUSES[0])
+            refuse_other_bytes(pin, self.fetch(url, pin.source, to, advance))
 
     def fetch(self, url: str, source: str, to: Path, advance: Callable[[int], None] = lambda done: None) -> str:
         """Download a file, and return its SHA-256."""
@@ -95,7 +99,10 @@ class Indexes:
         def once() -> str:
             digest = hashlib.sha256()
             plain = {"Accept-Encoding": "identity"}
-            with requests.get(url, stream=True, timeout=_TIMEOUT, headers=plain) as response, to.open("wb") as file:
+            with (
+                requests.get(url, stream=True, timeout=self._timeout, headers=plain) as response,
+                to.open("wb") as file,
+            ):
                 response.raise_for_status()
                 for chunk in response.iter_content(1 << 20):
                     interrupt.check()
@@ -111,12 +118,12 @@ class Indexes:
             with contextlib.suppress(pypi_simple.NoSuchProjectError):
                 return {
                     file.filename: File(file.url, file.version, file.size, file.upload_time, file.is_yanked)
-                    for file in index.get_project_page(project, timeout=_TIMEOUT).packages
+                    for file in index.get_project_page(project, timeout=self._timeout).packages
                 }
             # A mistyped address has no projects either.
             known = self.address(source) + ("pip/" if source == PYPI else "torch/")
-            if not index.s.get(known, timeout=_TIMEOUT).ok:
-                with index.s.get(self.address(source), timeout=_TIMEOUT, stream=True) as front:
+            if not index.s.get(known, timeout=self._timeout).ok:
+                with index.s.get(self.address(source), timeout=self._timeout, stream=True) as front:
                     front.raise_for_status()
             return None
 
@@ -124,14 +131,14 @@ class Indexes:
         return f"The {source.partition('/')[0]} index at {urlsplit(self.address(source)).hostname}"
 
     def _retrying(self, doing: str, source: str, action: Callable[[], T]) -> T:
-        for pause in (*_PAUSES, None):
+        for pause in (*PAUSES, None):
             try:
                 return action()
             except (requests.RequestException, pypi_simple.UnsupportedContentTypeError, ValueError) as error:
                 cause, lasting = _cause(error)
                 if lasting or pause is None:
                     break
-                interrupt.sleep(pause)
+                interrupt.sleep(max(pause, _asked_pause(error)))
         remedy = "Check the network, and your mirror and proxy settings"
         if source.startswith("pytorch"):
             remedy += ", or set `torch-from: conda-forge`"
@@ -144,6 +151,12 @@ def refuse_other_bytes(pin: Pin, sha256: str) -> None:
             f"Refused {pin.filename}: its SHA-256 hash is {sha256[:16]}..., and the lock has {pin.sha256[:16]}... "
             "Check your mirror; if the file was replaced on purpose, run `cumatrix lock --upgrade`."
         )
+
+
+def _asked_pause(error: Exception) -> int:
+    response = error.response if isinstance(error, requests.RequestException) else None
+    asked = "" if response is None else response.headers.get("Retry-After", "")
+    return min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else 0
 
 
 def _cause(error: Exception) -> tuple[str, bool]:

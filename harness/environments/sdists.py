@@ -3,7 +3,6 @@
 import email
 import re
 import tarfile
-import tempfile
 import tomllib
 import zipfile
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from harness import leftovers
 from harness.environments.indexes import File, Indexes
 from harness.environments.locked import PYPI, Pin
 from harness.errors import Fault, Unsupported
@@ -62,7 +62,7 @@ class Sdists:
             raise Unsupported(f"The package index has no source of {wanted}, and `builds` needs one.")
         filename, file = files[version := max(files)]
         if filename not in self._read:
-            with tempfile.TemporaryDirectory(prefix="cumatrix-") as scratch:
+            with leftovers.temporary() as scratch:
                 archive = Path(scratch, "source")
                 sha256 = self._indexes.fetch(file.url, PYPI, archive)
                 pin = Pin(name, str(version), "source", PYPI, filename, sha256, archive.stat().st_size, name)

@@ -2,15 +2,26 @@
 
 import contextlib
 import json
+import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import filelock
 
 from harness import disk
 from harness.environments import trees
 from harness.environments.locked import Environment, Pin
 from harness.environments.trees import Tree
 from harness.progress import counted, size
+
+# A name's first group is that of its lock.
+_UNFINISHED = {
+    "packages": r"(.+-[0-9a-f]{64}.*?)(\.partial)?",
+    "environments": r"([0-9a-f]{16})",
+    "compiling": r"([0-9a-f]{16})",
+}
 
 
 class Shelf:
@@ -24,6 +35,23 @@ class Shelf:
         python = f"-py{environment.python_series}" if pin.distribution else ""
         date = f"-{disk.digest(environment.as_of)}" if pin.is_loose_source else ""
         return f"{pin.name}-{pin.version}-{pin.id}{python}{date}"
+
+    def sweep(self) -> None:
+        """Delete what a killed run left half made. Whatever is being made now is locked."""
+        for kind, pattern in _UNFINISHED.items():
+            names = set(os.listdir(self.cache / kind)) if (self.cache / kind).is_dir() else set()
+            for name in names:
+                if (
+                    f"{name}.json" not in names
+                    and not name.endswith(".json")
+                    and (found := re.fullmatch(pattern, name))
+                ):
+                    with (
+                        contextlib.suppress(filelock.Timeout),
+                        disk.file_lock(self.cache, found[1]).acquire(blocking=False),
+                    ):
+                        if not receipt(self.cache / kind / name).exists():
+                            shutil.rmtree(self.cache / kind / name, ignore_errors=True)
 
     def missing(self, environments: Iterable[Environment]) -> list[Pin]:
         wanted: dict[str, Pin] = {}

@@ -19,6 +19,8 @@ from harness import disk
 from harness.environments.locked import CONDA_FORGE
 from harness.errors import BadInput
 
+PATIENCE = "CUMATRIX_HTTP_TIMEOUT"
+
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
@@ -28,6 +30,8 @@ class Sources:
     conda_forge: str
     pytorch: str | None
     """None leaves the address to uv."""
+    patience: int = 60
+    """Seconds for which an index may stall."""
 
 
 def without_addresses(text: str) -> str:
@@ -47,7 +51,10 @@ def configure(cache: Path) -> Sources:
     pypi = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL") or env.get("PIP_INDEX_URL")
     pypi = pypi or _uv_index() or pip.get("index-url") or pypi_simple.PYPI_SIMPLE_ENDPOINT
     pytorch = env.get("CUMATRIX_TORCH_INDEX")
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", patience := env.get(PATIENCE) or str(Sources.patience)):
+        raise BadInput(f"{PATIENCE} is `{patience}`. Give whole seconds, such as 120.")
     return Sources(
+        patience=int(patience),
         pypi=_address(re.sub(r"^[\w.-]+=", "", pypi), "The package index"),  # uv allows NAME=URL.
         conda_forge=_address(env.get("CUMATRIX_CONDA_FORGE") or _conda_forge(conda), "conda-forge's mirror"),
         pytorch=_address(pytorch, "CUMATRIX_TORCH_INDEX") if pytorch else None,

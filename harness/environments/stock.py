@@ -1,6 +1,6 @@
 """The cache, and the indexes that fill it."""
 
-from harness import disk
+from harness import disk, leftovers
 from harness.environments import sources, usage
 from harness.environments.checkouts import Checkouts
 from harness.environments.indexes import Indexes
@@ -17,6 +17,8 @@ class Stock:
         self.sources = sources.configure(self.cache)
         self.indexes = Indexes(self.sources)
         self.store = Store(self.cache, self.sources, self.indexes, progress)
+        leftovers.sweep()
+        self.store.sweep()
         self.checkouts = Checkouts(self.store, self.sources, progress)
 
     def resolver(self, lock: Lock) -> Resolver:

@@ -13,7 +13,10 @@ from harness.environments.trees import Tree
 from harness.errors import Fault
 from harness.progress import Progress, size
 
+NO_ROOM = "Free some, as with `cumatrix clean`, or move the cache with CUMATRIX_CACHE."
+
 _SLOW_BYTES = 50_000_000
+_GROWTH = 4  # The archive, and what it unpacks to.
 
 
 class Store(Shelf):
@@ -86,6 +89,7 @@ class Store(Shelf):
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir(parents=True)
         try:
+            disk.require_room(work.parent, _GROWTH * (pin.size or 0), f"Installing {_label(pin)}", NO_ROOM)
             if not pin.recipe:
                 archive = self.download(pin, work)
             elif wheel := self.wheel(pin):

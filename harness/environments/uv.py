@@ -4,20 +4,20 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from uv import find_uv_bin
 
-from harness import interrupt
-from harness.environments.sources import Sources, without_addresses
+from harness import interrupt, leftovers
+from harness.environments.sources import PATIENCE, Sources, without_addresses
 from harness.errors import Fault, Uninstallable
+from harness.privacy import looks_secret
 
 CACHE = "uv-of-cumatrix"  # In ours, which may be a folder that has the user's own `uv`.
 
 _KEPT = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
-_DROPPED = ("UV_", "PIP_", "PYTHON", "CONDA", "VIRTUAL_ENV", "RUST_LOG", "FORCE_COLOR")
+_DROPPED = ("UV_", "PIP_", "PYTHON", "CONDA", "VIRTUAL_ENV", "RUST_LOG", "FORCE_COLOR", "LD_", "SLURM_")
 _OF_THE_RELEASE = re.compile(r"Failed to (download and )?build|[Tt]he wheel is invalid|Failed to (extract|install)")
 _OF_THE_MACHINE = re.compile(
     r"Failed to fetch|error sending request|HTTP status|Request failed|\b40[13] (Unauthorized|Forbidden)|timed out"
@@ -30,6 +30,12 @@ def run(
     sources: Sources, cache: Path, *arguments: str | Path, variables: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
     env = {name: value for name, value in os.environ.items() if name in _KEPT or not name.startswith(_DROPPED)}
+    # A source distribution's build runs under these, and what it makes ends up in cells.
+    env = {name: value for name, value in env.items() if not looks_secret(name, "")}
+    active = [f"{os.environ[name]}/bin" for name in ("CONDA_PREFIX", "VIRTUAL_ENV") if os.environ.get(name)]
+    env["PATH"] = ":".join(each for each in env.get("PATH", os.defpath).split(":") if each not in active)
+    if seconds := os.environ.get(PATIENCE):
+        env["UV_HTTP_TIMEOUT"] = seconds
     # A variable keeps the mirror's password out of the process list.
     env |= {"UV_DEFAULT_INDEX": sources.pypi, "UV_NO_WRAP": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     settings = ["--no-config", "--no-python-downloads", "--color=never", "--no-progress", f"--cache-dir={cache}"]
@@ -68,7 +74,7 @@ def pytorch_index(sources: Sources) -> str:
     """The address of PyTorch's own index. uv knows it, and tells it only by logging a request."""
     if sources.pytorch:
         return sources.pytorch
-    with tempfile.TemporaryDirectory(prefix="cumatrix-") as scratch:
+    with leftovers.temporary() as scratch:
         wanted = Path(scratch, "requires.in")
         wanted.write_text("torch")
         how = ["--torch-backend=cpu", "--offline", "--verbose", f"--python={sys.executable}"]

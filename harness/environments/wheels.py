@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import functools
 import re
-import tempfile
 import tomllib
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
@@ -17,8 +16,9 @@ from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
+from harness import interrupt, leftovers
 from harness.environments import uv
-from harness.environments.indexes import Indexes
+from harness.environments.indexes import PAUSES, Indexes
 from harness.environments.locked import FILE, GLIBC, PROJECT, PYPI, Pin
 from harness.environments.sdists import Sdist
 from harness.environments.sources import Sources
@@ -57,11 +57,18 @@ class Wheels:
         """The pins by name. What conda provides is resolved against, and left out."""
         if not question.requirements and not question.local:
             return {}
-        with tempfile.TemporaryDirectory(prefix="cumatrix-") as scratch:
-            folder = Path(scratch)
-            done = uv.run(self._sources, self._cache / uv.CACHE, *self._arguments(question, folder))
+        with leftovers.temporary() as folder:
+            arguments = self._arguments(question, folder)
+            for pause in (0, *PAUSES[:2]):
+                interrupt.sleep(pause)
+                done = uv.run(self._sources, self._cache / uv.CACHE, *arguments, "--verbose")
+                # uv takes a refused page for a project with no releases, and goes round it if it can.
+                if not re.search(r"\b40[13] (Unauthorized|Forbidden)", done.stderr):
+                    break
+            else:
+                raise Fault("The package index refused a request (401 or 403). Check its credentials.")
             if done.returncode:
-                raise self._explain(question, done.stderr)
+                raise self._explain(question, re.sub(r"(?m)^(DEBUG|INFO|WARN) .*\n", "", done.stderr))
             packages = tomllib.loads(done.stdout).get("packages", [])
             return {
                 package["name"]: self._pin(question, package, folder)
@@ -107,10 +114,8 @@ class Wheels:
         reason = uv.complaint(stderr)
         if not reason.startswith("No solution found"):
             return uv.failure("uv can't resolve the wheels", stderr)
-        # uv also finds no solution when the index refuses a page or gives no upload times, so look at
-        # the page of every project that it blames.
-        if re.search(r"\b40[13] (Unauthorized|Forbidden)", stderr):
-            return Fault("The package index refused a request (401 or 403). Check its credentials.")
+        # uv also finds no solution when the index gives no upload times, so look at the page of every project
+        # that it blames.
         blamed = re.findall(r"([\w.-]+)(?:\[\S*\])?(?:[<>=!~]=?\d| was not found)|no versions? of ([\w.-]+)", reason)
         names = {canonicalize_name(first or second) for first, second in blamed}
         checkouts = [name for name, sdist in question.sdists.items() if sdist.pin.is_local]

@@ -5,18 +5,19 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pynvml
 
 from harness import disk
-from harness.errors import Fault
+from harness.errors import Fault, Outage
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_UNSAID = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 
 
 @dataclass(frozen=True)
@@ -72,21 +73,50 @@ def discover() -> Machine:
     if whole and not visible and _VISIBLE not in os.environ:
         raise _broken("NVML lists GPUs, and CUDA sees none")
     usable = [gpu for gpu in whole if gpu.uuid in visible]
-    unmasked = {name: value for name, value in os.environ.items() if name not in (_VISIBLE, "CUDA_DEVICE_ORDER")}
-    if usable and len(whole) < count:  # CUDA may not count a GPU that is barred or partitioned.
-        counted = _visible_to_cuda(unmasked | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
-        usable = [replace(gpu, ordinal=counted.index(gpu.uuid)) for gpu in usable if gpu.uuid in counted]
+    if usable and len(whole) < count:  # One is barred, partitioned or lost.
+        usable = renumbered(usable)
     mixed = len({gpu.name for gpu in usable}) > 1 and len(usable) == count
-    reordered = mixed and _visible_to_cuda(unmasked) != [gpu.uuid for gpu in gpus]
+    reordered = mixed and _visible_to_cuda(_unmasked()) != [gpu.uuid for gpu in gpus]
     return replace(machine, usable=tuple(usable), reordered=reordered)
 
 
+def present(gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Those that still answer. One that has fallen off the bus keeps its handle, so each is asked something."""
+
+    def answers(gpu: Gpu) -> bool:
+        try:
+            pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
+        except pynvml.NVMLError as error:
+            return error.value in _UNSAID
+        return True
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        raise Outage(f"The NVIDIA driver has stopped answering (NVML says: {error}). Read the kernel's log.") from error
+    try:
+        return list(filter(answers, gpus))
+    finally:
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+
+
+def renumbered(gpus: Sequence[Gpu]) -> list[Gpu]:
+    """CUDA doesn't count a GPU that it can't use, and the indexes after it move down."""
+    counted = _visible_to_cuda({**_unmasked(), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
+    return [replace(gpu, ordinal=counted.index(gpu.uuid)) for gpu in gpus if gpu.uuid in counted]
+
+
+def _unmasked() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in (_VISIBLE, "CUDA_DEVICE_ORDER")}
+
+
 def _handle(index: int) -> object | None:
-    """NVML counts the GPUs that a cgroup bars us from, too."""
+    """NVML counts the GPUs that a cgroup bars us from, too, and those that have fallen off the bus."""
     try:
         handle: object = pynvml.nvmlDeviceGetHandleByIndex(index)
     except pynvml.NVMLError as error:
-        if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
+        if error.value in (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_GPU_IS_LOST):
             return None
         raise
     return handle
@@ -107,7 +137,7 @@ def _partitioned(handle: object) -> bool:
 
 def _visible_to_cuda(env: Mapping[str, str]) -> list[str]:
     """Only the driver knows what an index means: by default it counts fastest first, and NVML doesn't."""
-    command = [sys.executable, "-P", str(disk.INCELL / "gpu_check.py")]
+    command = [sys.executable, "-I", "-S", str(disk.INCELL / "gpu_check.py")]
     try:
         printed = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300, check=True).stdout
     except subprocess.SubprocessError as error:

@@ -1,57 +1,84 @@
-"""Each GPU to one scenario at a time, also among processes that share the cache."""
+"""Each GPU to one scenario at a time, among all the processes of a machine."""
 
-import collections
 import contextlib
+import os
 import threading
-from collections.abc import Iterator, Sequence
+import time
+import uuid
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-import filelock
-
-from harness import disk, interrupt
+from harness import interrupt, leftovers, machine_locks
+from harness.errors import Outage
 from harness.gpus.discover import Gpu
+from harness.progress import counted
 
 
 class Leases:
-    def __init__(self, gpus: Sequence[Gpu], cache: Path) -> None:
-        self._gpus, self._cache = gpus, cache
-        self._queue: collections.deque[object] = collections.deque()
-        self._changed = threading.Condition()
+    def __init__(self, gpus: Sequence[Gpu], folder: Path | None = None) -> None:
+        self.gpus = list(gpus)
+        """Those that are left, the most trusted first."""
+        self._given = folder
+        self._freed = threading.Condition()
+
+    @property
+    def _folder(self) -> Path:
+        return self._given or machine_locks.folder()
+
+    def busy_file(self, gpu: Gpu) -> Path:
+        """A scenario's supervisor holds this until all its processes are dead, which may be after we are."""
+        return self._folder / f"{gpu.uuid}.busy"
+
+    def distrust(self, uuids: Collection[str]) -> None:
+        self.gpus = sorted(self.gpus, key=lambda gpu: gpu.uuid in uuids)
 
     @contextlib.contextmanager
     def lease(self, count: int) -> Iterator[list[Gpu]]:
-        """Requests are served in order, so a stream of small ones can't starve a large one."""
+        """Requests are served in the order of their tickets, so a stream of small ones can't starve a large one."""
         if not count:
             yield []
             return
-        turn = object()
-        with self._changed:
-            self._queue.append(turn)
-            try:
-                while self._queue[0] is not turn or (held := self._take(count)) is None:
-                    interrupt.check()
-                    self._changed.wait(interrupt.POLL_SECONDS)  # Another process can't notify us.
-            finally:
-                self._queue.remove(turn)
-                self._changed.notify_all()
+        ticket = self._folder / f"ticket-{time.monotonic_ns():020}-{uuid.uuid4().hex}"
+        with self._freed, contextlib.ExitStack() as stack:
+            stack.enter_context(leftovers.held(ticket, " ".join(gpu.uuid for gpu in self.gpus).encode()))
+            stack.callback(self._freed.notify_all)
+            stack.callback(ticket.unlink, missing_ok=True)
+            while (held := self._take(count, self._wanted_before(ticket))) is None:
+                interrupt.check()
+                self._freed.wait(interrupt.POLL_SECONDS)  # Another process can't notify us.
         try:
-            yield list(held)
+            yield sorted(held, key=lambda gpu: gpu.index)
         finally:
-            with self._changed:
-                for lock in held.values():
-                    lock.release()
-                self._changed.notify_all()
+            with self._freed:
+                for descriptor in held.values():
+                    os.close(descriptor)
+                self._freed.notify_all()
 
-    def _take(self, count: int) -> dict[Gpu, filelock.BaseFileLock] | None:
+    def _wanted_before(self, ticket: Path) -> set[str]:
+        wanted: set[str] = set()
+        for other in self._folder.glob("ticket-*"):
+            with contextlib.suppress(OSError):
+                if (alive := leftovers.is_held(other)) is False:
+                    other.unlink()
+                elif alive and other.name < ticket.name:
+                    wanted.update(other.read_text(errors="replace").split())
+        return wanted
+
+    def _take(self, count: int, wanted: Collection[str]) -> dict[Gpu, int] | None:
         """All or nothing: two processes that each kept half would wait for ever."""
+        if count > len(self.gpus):
+            raise Outage(f"It needs {counted(count, 'GPU')}, and after a loss this run has {len(self.gpus)}.")
         held = {}
-        for gpu in self._gpus:
-            lock = disk.file_lock(self._cache, gpu.uuid)
-            with contextlib.suppress(filelock.Timeout):
-                lock.acquire(blocking=False)
-                held[gpu] = lock
-            if len(held) == count:
-                return held
-        for lock in held.values():
-            lock.release()
+        with contextlib.ExitStack() as giving_back:
+            for gpu in self.gpus:
+                if gpu.uuid not in wanted and (own := machine_locks.take(self._folder / gpu.uuid)) is not None:
+                    if (idle := machine_locks.take(self.busy_file(gpu))) is None:
+                        os.close(own)
+                        continue
+                    os.close(idle)
+                    held[gpu] = own
+                    giving_back.callback(os.close, own)
+                if len(held) == count:
+                    giving_back.pop_all()
+                    return held
         return None

@@ -138,33 +138,57 @@ def short(value: str) -> str:
     return f"git@{values.git_parts(value)[1][:20]}" if values.is_git(value) else value
 
 
+def refuse_too_many(suites: Sequence[Suite], releases: Expand) -> None:
+    """They are counted before `exclude`, and before any is made. First as typed, which asks no index."""
+    for exactly in (False, True):
+        count = 0
+        for suite in suites:
+            for axes in _products(suite):
+                sizes = (
+                    _choices(suite, *item, releases, {}) if exactly else {each.value for each in item[1]}
+                    for item in axes.items()
+                )
+                count += math.prod(map(len, sizes))
+            if count > MOST_CELLS:
+                raise BadInput(
+                    f"{suite.where}: this makes {min(count, 10**12):,} cells or more, and the limit is {MOST_CELLS:,}. "
+                    "Use fewer values, or select fewer suites."
+                )
+
+
+def _products(suite: Suite) -> list[Mapping[str, Sequence[Typed]]]:
+    return [*([suite.axes] if suite.axes or not suite.include else []), *suite.include]
+
+
+def _choices(
+    suite: Suite, name: str, typed: Sequence[Typed], releases: Expand, commits: dict[str, str]
+) -> dict[str, tuple[str, ...]]:
+    """An axis's releases, each with the words that chose it. What a repository came to is put in `commits`."""
+    chosen: dict[str, tuple[str, ...]] = {}
+    for value, where in typed:
+        settled = values.settled(name, value)
+        found = [settled] if settled else releases(name, value, None if values.is_git(value) else suite.as_of)
+        if values.is_git(value):  # The axis keeps the name, so that runs of a moving branch can be compared.
+            commits[value], found = found[0], [value]
+        if not found:
+            date = f" by {suite.as_of:%Y-%m-%d}" if suite.as_of else ""
+            raise BadInput(
+                f"{where}: `{name}` had no release that is `{value}`{date}. "
+                f"Check the name and the version{', or move `as-of`' if date else ''}."
+            )
+        for release in found:
+            words = (value,) if value in (values.OLDEST, values.LATEST) else ()
+            chosen[release] = chosen.get(release, ()) + words
+    return chosen
+
+
 def expand(suite: Suite, default_python: str, releases: Expand) -> list[Cell]:
     """A suite's cells, in the file's order: the product of its axes less `exclude`, then `include`."""
-
+    refuse_too_many([suite], releases)
     commits: dict[str, str] = {}
 
-    def choices(name: str, typed: Sequence[Typed]) -> dict[str, tuple[str, ...]]:
-        chosen: dict[str, tuple[str, ...]] = {}
-        for value, where in typed:
-            settled = values.settled(name, value)
-            found = [settled] if settled else releases(name, value, None if values.is_git(value) else suite.as_of)
-            if values.is_git(value):  # The axis keeps the name, so that runs of a moving branch can be compared.
-                commits[value], found = found[0], [value]
-            if not found:
-                date = f" by {suite.as_of:%Y-%m-%d}" if suite.as_of else ""
-                raise BadInput(
-                    f"{where}: `{name}` had no release that is `{value}`{date}. "
-                    f"Check the name and the version{', or move `as-of`' if date else ''}."
-                )
-            for release in found:
-                words = (value,) if value in (values.OLDEST, values.LATEST) else ()
-                chosen[release] = chosen.get(release, ()) + words
-        return chosen
-
     def product(axes: Mapping[str, Sequence[Typed]]) -> Iterator[Cell]:
-        chosen = {name: choices(name, typed) for name, typed in axes.items()}
-        if (count := math.prod(map(len, chosen.values()))) > MOST_CELLS:
-            raise BadInput(f"{suite.where}: this makes {count} cells, and the limit is {MOST_CELLS}. Use fewer values.")
+        chosen = {name: _choices(suite, name, typed, releases, commits) for name, typed in axes.items()}
         for combination in itertools.product(*chosen.values()):
             point = dict(zip(chosen, combination, strict=True))
             wheels = tuple(wheel for wheel in suite.wheels if wheel.name not in point)

@@ -12,8 +12,12 @@ from harness.errors import BadInput
 
 Place = tuple[str | int, ...]
 
-_MOST_VALUES = 200_000  # Aliases can make a small file expand without end.
-_DEEPEST = 40
+LARGEST = 1_000_000
+"""Bytes in a file."""
+
+# Aliases can make a small file expand without end.
+_MOST_VALUES, _MOST_CHARACTERS, _DEEPEST = 100_000, 10_000_000, 40
+_QuickLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -31,7 +35,6 @@ class Document:
         self.path = path
         self._lines: dict[Place, int] = {(): 1}
         self._mistakes: dict[tuple[int, str], None] = {}
-        self._values = 0
         self._aside: list[Place] = []
         self.data = self._plain(self._compose(self._text() if text is None else text), ())
 
@@ -83,18 +86,64 @@ class Document:
 
     def _text(self) -> str:
         try:
-            raw = self.path.read_bytes()
+            with self.path.open("rb") as file:
+                raw = file.read(LARGEST + 1)
         except OSError as error:
             raise BadInput(f"Can't read {self.path}: {error.strerror}. Name a matrix file with -f.") from error
+        if len(raw) > LARGEST:
+            raise BadInput(f"{self.path} is larger than {LARGEST:,} bytes. Split it, or use specifiers and anchors.")
         try:
             return raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
         except UnicodeDecodeError as error:
             line = raw.count(b"\n", 0, error.start) + 1
             raise BadInput(f"{self.path}:{line}: this isn't UTF-8 text. Save the file as UTF-8.") from error
 
+    def _measure(self, text: str) -> None:
+        """Refuse what would expand past the limits, before any of it is built."""
+        anchors: dict[str, tuple[int, int, int] | None] = {}
+        inside: list[tuple[str | None, int, int]] = []
+        deepest = [0]  # Under each collection that is open.
+        values = characters = 0
+        for event in yaml.parse(text, Loader=_QuickLoader):
+            line, depth = event.start_mark.line + 1 if event.start_mark else 1, len(inside)
+            if isinstance(event, yaml.ScalarEvent):
+                values, characters = values + 1, characters + len(event.value)
+                if event.anchor:
+                    anchors[event.anchor] = 1, len(event.value), 0
+            elif isinstance(event, yaml.AliasEvent):
+                if (size := anchors.get(event.anchor or "", (0, 0, 0))) is None:
+                    raise BadInput(f"{self.path}:{line}: `*{event.anchor}` is an alias that holds itself. Delete it.")
+                values, characters, depth = values + size[0], characters + size[1], depth + size[2]
+            elif isinstance(event, yaml.CollectionStartEvent):
+                inside.append((event.anchor, values, characters))
+                anchors[event.anchor or ""] = None
+                values, depth = values + 1, depth + 1
+                deepest.append(depth)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                (anchor, *before), depth = inside.pop(), deepest.pop()
+                anchors[anchor or ""] = values - before[0], characters - before[1], depth - len(inside)
+            deepest[-1] = max(deepest[-1], depth)
+            if depth > _DEEPEST:
+                raise self._too_deep(line)
+            if values > _MOST_VALUES or characters > _MOST_CHARACTERS:
+                raise BadInput(
+                    f"{self.path}:{line}: the file expands to more than {_MOST_VALUES:,} values or "
+                    f"{_MOST_CHARACTERS:,} characters. Look for an alias that holds many others."
+                )
+
+    def _too_deep(self, line: int) -> BadInput:
+        return BadInput(f"{self.path}:{line}: the file is nested more than {_DEEPEST} levels deep. Flatten it.")
+
     def _compose(self, text: str) -> yaml.Node | None:
+        refusal: Exception | None = None
         try:
-            node: yaml.Node | None = yaml.compose(text, Loader=yaml.SafeLoader)
+            try:
+                self._measure(text)
+                return yaml.compose(text, Loader=_QuickLoader)
+            except (yaml.YAMLError, UnicodeError) as error:
+                refusal = error
+            # The slow parser words a mistake better. What it accepts hasn't been measured, and is refused too.
+            yaml.compose(text, Loader=yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             # An unclosed bracket or quote is noticed lines after it was opened.
             unclosed = "flow" in (error.context or "") or "quoted" in (error.context or "")
@@ -114,17 +163,15 @@ class Document:
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise BadInput(f"{self.path}:{line}: YAML allows no control character. Delete it.") from error
-        except RecursionError as error:
-            raise BadInput(f"{self.path}:1: the file is nested too deeply. Flatten it.") from error
-        return node
+        except (RecursionError, ValueError, OverflowError):
+            pass
+        where = getattr(refusal, "problem_mark", None)
+        if "nesting depth" in str(refusal):  # libyaml looks ahead, and may meet its own limit before we meet ours.
+            raise self._too_deep(where.line + 1 if where else 1)
+        problem = getattr(refusal, "problem", None) or "it holds a character that can't be read"
+        raise BadInput(f"{self.path}:{where.line + 1 if where else 1}: this isn't YAML: {problem}. Try it in quotes.")
 
     def _plain(self, node: yaml.Node | None, place: Place) -> Any:
-        self._values += 1
-        if self._values > _MOST_VALUES or len(place) > _DEEPEST:
-            raise BadInput(
-                f"{self.where(place)}: the file expands to more than {_MOST_VALUES} values or {_DEEPEST} "
-                "levels. Look for an alias that holds itself or many others."
-            )
         if node is None or node.tag.endswith(":null"):
             return None
         if node.tag.startswith("!"):
@@ -142,7 +189,7 @@ class Document:
         for key, value in node.value:
             if key.tag.endswith(":merge"):
                 for other in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
-                    if isinstance(other, yaml.MappingNode) and other is not node:
+                    if isinstance(other, yaml.MappingNode):
                         merged |= self._plain(other, place)
                     else:
                         self.mistake(place, "`<<` merges mappings only. Give it the alias of another one.")

@@ -8,7 +8,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from harness import disk
+from harness.matrix.document import LARGEST
 from harness.matrix.values import CONDA
+
+_DEEPEST = 40
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Requires:
     requirements: list[str] = field(default_factory=list)
     conda: list[str] = field(default_factory=list)
     wheels: list[LocalWheel] = field(default_factory=list)
+    characters: int = 0
 
     def add(self, entry: str, folder: Path, reading: tuple[Path, ...] = ()) -> None:
         """Take in one entry, or raise ValueError."""
@@ -61,10 +65,14 @@ class Requires:
         if path.resolve() in reading:
             raise ValueError(f"{path} includes itself. Delete that line.")
         try:
-            text = path.read_text(encoding="utf-8-sig")
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(LARGEST + 1)
         except (OSError, UnicodeDecodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it isn't UTF-8"
             raise ValueError(f"can't read {path}: {cause}. Paths start at the matrix file.") from None
+        self.characters += len(text) + 1_000  # Files that each name the next twice would take for ever.
+        if self.characters > LARGEST or len(reading) > _DEEPEST:
+            raise ValueError(f"the files that `-r` names come to more than {LARGEST:,} bytes. Check {path}.")
         for number, line in enumerate(text.splitlines(), 1):
             # pip-compile's hashes are of no use here: the lock has its own.
             if entry := re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\$", "", line).strip():

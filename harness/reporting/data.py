@@ -76,7 +76,7 @@ def render(report: Report) -> str:
 
     def result(entry: Entry, with_log: bool = True) -> dict[str, Any]:
         if with_log and (key := (entry.run, entry.result.log)) not in logs:
-            found = entry.run.excerpt(entry.result.log, passed=False)
+            found = entry.run.telling(entry.result)
             logs[key] = None if found is None else excerpts.setdefault(found, len(excerpts))
         excerpt = logs.get((entry.run, entry.result.log))
         return vars(entry.result) | {"run": numbers[entry.run], "on": report.label(entry), "excerpt": excerpt}

@@ -58,7 +58,7 @@ def _fill(case: Element, entry: Entry) -> None:
     told = SubElement(case, tag, type=kind_told, message=plain(f"{kind_told}: {notes.reason(result)}"))
     if not result.expected:
         # The tests of a pytest scenario share one log.
-        log = entry.run.excerpt(result.log, passed=False) if result.test is None else None
+        log = entry.run.telling(result) if result.test is None else None
         told.text = plain(f"{notes.rerun(entry.run, result)}\n\n{(log or '')[-_LONGEST_OUTPUT:]}".rstrip())
 
 

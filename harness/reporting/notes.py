@@ -92,7 +92,8 @@ def _of_one(run: Run, results: Sequence[Result], cells: int, indent: int, tests:
             label = "FAIL without the known symptom"
         lines.append(paragraph(f"{label} in {_where(group, cells)}: {reason(first)}", indent))
         if not first.expected and first.outcome != "skip" and first.log:
-            lines.append(f"{margin}  log: {nearby(run.folder / first.log)}")
+            logs = first.logs if first.outcome == "flaky" else [first.log]
+            lines += [f"{margin}  log: {nearby(run.folder / log)}" for log in logs[:_MOST_RERUNS]]
         if (first.outcome in ("fail", "flaky") and not first.xfail) or (first.outcome == "pass" and not first.expected):
             failures = list(itertools.product([["--test", test] for test in tests] or [[]], group))
             shown = failures if len(failures) <= _MOST_RERUNS else failures[:1]

@@ -84,7 +84,9 @@ class _Excerpts(Mapping[str, str]):
 
     def __init__(self, run: Run, scrub: Callable[[str], str], paths: Mapping[str, str]) -> None:
         self._run, self._scrub, self._paths = run, scrub, paths
-        self._troubled = {each.log for each in run.results if each.outcome != "pass" or not each.expected}
+        self._troubled = {
+            log for each in run.results if each.outcome != "pass" or not each.expected for log in (each.log, *each.logs)
+        }
 
     def __getitem__(self, public: str) -> str:
         log = self._paths[public]
@@ -124,14 +126,14 @@ def public(run: Run) -> Run:
     probes: dict[str | None, Any] = {}
     results = []
     for each in run.results:
-        # A cell's folder is named for its axes, and ends in their digest.
-        log = re.sub(r"(?<=/)[^/]*(?=[0-9a-f]{6}/)", "", each.log) if "git-" in each.log else each.log
-        paths[log] = each.log
+        log, logs = _log_path(each.log), list(map(_log_path, each.logs))
+        paths |= {log: each.log, **dict(zip(logs, each.logs, strict=True))}
         own: dict[str, Any] = {
             "axes": axes(each.axes),
             "reason": scrub(each.reason),
             "test": each.test and scrub(each.test),
             "log": log,
+            "logs": logs,
         }
         if each.probe and each.environment not in probes:
             probes[each.environment] = deep(each.probe)
@@ -153,6 +155,11 @@ def public(run: Run) -> Run:
         "environments": facts["environments"],
     }
     return Run(run.folder, kept, results, _Excerpts(run, scrubber, paths))
+
+
+def _log_path(path: str) -> str:
+    """A cell's folder is named for its axes, of which a repository's may be private. It ends in their digest."""
+    return re.sub(r"(?<=/)[^/]*(?=[0-9a-f]{6}/)", "", path) if "git-" in path else path
 
 
 def _file(facts: Mapping[str, Any]) -> str:

@@ -31,6 +31,10 @@ def render(report: Report) -> str:
     return "\n".join([*parts, *lines, *[""] * bool(lines), table.summary(report.results)])
 
 
+def _placed(entry: Entry, log: str) -> str:
+    return str((entry.run.folder / log).absolute()) if entry.run.excerpts is None else ""
+
+
 def _as_one(entries: Sequence[Entry]) -> Run:
     runs = sorted({entry.run for entry in entries}, key=lambda run: run.facts["started"])
     suite = entries[0].result.suite
@@ -44,7 +48,8 @@ def _as_one(entries: Sequence[Entry]) -> Run:
         dataclasses.replace(
             entry.result,
             order=jobs.setdefault((entry.cell, entry.result.scenario, entry.place), len(jobs)),
-            log=str((entry.run.folder / entry.result.log).absolute()) if entry.run.excerpts is None else "",
+            log=_placed(entry, entry.result.log),
+            logs=[_placed(entry, log) for log in entry.result.logs or [entry.result.log]],
         )
         for entry in entries
     ]

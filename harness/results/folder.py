@@ -82,6 +82,14 @@ class Run:
         gap = b"\n[%d bytes are left out of this report]\n" % (size - len(start) - len(end))
         return (start + gap + end).decode(errors="replace")
 
+    def telling(self, result: Result) -> str | None:
+        """The excerpt of its log. A flaky one's has those of its other attempts too, unless a report joined them."""
+        others = [log for log in result.logs if log != result.log] if result.outcome == "flaky" else []
+        found = {log: text for log in (*others[:1], result.log) if (text := self.excerpt(log, False)) is not None}
+        if len(found) < 2:
+            return found.get(result.log)
+        return "\n".join(f"[cumatrix] {os.path.basename(log)}:\n{text}" for log, text in sorted(found.items()))
+
     @functools.cached_property
     def _real_folder(self) -> str:
         return os.path.realpath(self.folder)

@@ -33,6 +33,8 @@ class Result:
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The words, such as `latest`, that chose an axis's value."""
     xfail: bool = False
+    logs: Sequence[str] = field(default_factory=list)
+    """Of every attempt. `log` is the one that shows the outcome."""
 
 
 def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> Result:
@@ -52,7 +54,7 @@ def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> 
 
     expected = {
         "pass": not job.known_bad,
-        "fail": job.known_bad and all(attempt.shows(job.scenario.symptom) for attempt in failures),
+        "fail": all(map(job.expects, failures)),
         "skip": not strict,
         "unsupported": not strict,
     }
@@ -69,6 +71,7 @@ def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> 
         cached=False,
         seconds=round(shown.seconds, 2),
         log=str(job.folder / shown.log),
+        logs=[str(job.folder / attempt.log) for attempt in attempts],
         known_bad=job.known_bad,
         source=job.scenario.source,
         environment=job.environment.id if job.environment else None,

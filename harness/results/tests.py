@@ -24,11 +24,17 @@ def judge_all(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool)
                 seen.setdefault(test.id, []).append((test, attempt))
     following = [*attempts[1:], None]
     troubled = [found for each, after in zip(attempts, following, strict=True) if (found := _trouble(job, each, after))]
-    whole = judge(job, troubled or attempts, runtime, strict)
+    # A repeat in which pytest came to its end speaks against what went wrong outside any test in another.
+    sound = [each for each in attempts if each.pick.kind == "first" and each.finish and not _trouble(job, each, None)]
+    for name, each in seen.items():
+        if each[0][0].collecting and each[0][0].failed:
+            each += [(Test(name, "pass"), other) for other in sound if all(other is not own for _, own in each)]
+    against = [dataclasses.replace(each, status=0) for each in sound if each.ended == "exit"] if troubled else []
+    whole = judge(job, sorted([*troubled, *against], key=lambda each: each.number) or attempts, runtime, strict)
 
     # A rule with no `test` says that something fails in this cell, not that everything does.
     partly = troubled or job.only or job.scenario.args
-    cured = job.known_bad and not partly and not any(t.failed for each in seen.values() for t, _ in each)
+    cured = job.known_bad and not partly and not any(t.unwell for each in seen.values() for t, _ in each)
     logs = {attempt.number: str(job.folder / attempt.log) for attempt in attempts}
     results = []
     for name, each in seen.items():
@@ -45,7 +51,12 @@ def judge_all(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool)
             "expected": expected.get(outcome, False),
             "reason": reason,
         }
-        own |= {"seconds": round(test.seconds, 3), "log": logs[attempt.number], "xfail": test.xfail}
+        own |= {
+            "seconds": round(test.seconds, 3),
+            "log": logs[attempt.number],
+            "logs": [logs[a.number] for _, a in each],
+            "xfail": test.xfail,
+        }
         results.append(Result(**{**vars(whole), **own, "known_bad": known or job.known_bad}))
     return [*results, whole] if troubled or not results else results
 
@@ -59,7 +70,9 @@ def _verdict(seen: Seen) -> tuple[Outcome, str, tuple[Test, Attempt]]:
     passes = [each for each in judged if each[0].outcome == "pass"]
     if any(test.failed for test, _ in failures) and passes:
         return "flaky", f"Failed {len(failures)} of {len(judged)} times: {failures[0][0].reason}", failures[0]
-    shown = min(failures or passes or judged, key=lambda each: each[0].xfail)
+    if judged[-1][0].outcome == "error":  # An earlier one was tried again, and this says how that went.
+        return "error", judged[-1][0].reason, judged[-1]
+    shown = min(failures or passes or judged[::-1], key=lambda each: each[0].xfail)
     return shown[0].outcome, shown[0].reason, shown
 
 
@@ -77,7 +90,7 @@ def _trouble(job: Job, attempt: Attempt, after: Attempt | None) -> Attempt | Non
         return None
     if attempt.finish in ("whole", "refused") and attempt.status in _OF_THE_TESTS:
         # A plugin may fail a whole run, as for its coverage. Of a part of the tests that says nothing.
-        refused = attempt.finish == "refused" or not any(test.failed for test in attempt.tests)
+        refused = attempt.finish == "refused" or not any(test.unwell for test in attempt.tests)
         return attempt if refused and attempt.status == 1 and attempt.pick == Pick() else None
     reason = attempt.reason or "pytest exited with status 0 before it had finished"
     return dataclasses.replace(attempt, status=attempt.status or 1, reason=reason)

@@ -3,9 +3,10 @@
 import contextlib
 import os
 import shutil
+import socket
 import stat
-import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,11 @@ import requests
 import urllib3
 from docker.types import DeviceRequest, Mount
 
-from harness import disk, interrupt
+from harness import disk, interrupt, leftovers
 from harness.environments.locked import Environment
 from harness.environments.snapshots import is_runs
 from harness.environments.store import Store
-from harness.errors import Fault
+from harness.errors import Fault, Interrupted, Outage
 from harness.progress import Progress, size
 from harness.runtimes.images import PREFIX, Images
 from harness.runtimes.protocol import Access
@@ -32,6 +33,9 @@ _HOST = "/host"
 _NOBODY = 65534
 _SHARED_MEMORY = "8g"  # NCCL crashes in the default 64 MB. Only what is used costs memory.
 _LARGEST_COPY = 200_000_000
+_RESTART_SECONDS = 30
+_STOPPED = (137, 143, 255)  # By a signal, or in the words of an engine that lost track of it.
+_OWNER, _USER = "cumatrix.owner", "cumatrix.user"
 
 
 @contextlib.contextmanager
@@ -45,17 +49,18 @@ def engine_faults(doing: str) -> Iterator[None]:
                 "Docker can't hand out GPUs: the NVIDIA Container Toolkit isn't installed. "
                 "Install it, or pass --runtime local or --gpus simulated."
             ) from error
-        raise Fault(f"Docker can't {doing}: {said}") from error
+        raise Outage(f"Docker can't {doing}: {said}") from error
     except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
         interrupt.check()
         if "Permission denied" in str(error):
             raise Fault("This user may not use Docker's socket. Join the `docker` group.") from error
-        raise Fault(f"No Docker engine answers when asked to {doing}. Start one, or set DOCKER_HOST.") from error
+        raise Outage(f"No Docker engine answers when asked to {doing}. Start one, or set DOCKER_HOST.") from error
 
 
 class Docker:
     name = "docker"
     isolates_gpus = True
+    shares_network = False
 
     def __init__(self, store: Store, base: str | None, progress: Progress) -> None:
         """Raises Fault unless an engine answers, has or can pull the base, and sees this machine's files."""
@@ -66,12 +71,18 @@ class Docker:
         self._client.api.timeout = 600
         self.identity = self._pull(progress)
         self._images = Images(self._client.api, self.identity, store, progress)
-        self._copies = tempfile.TemporaryDirectory(prefix="cumatrix-")
+        self._closing = contextlib.ExitStack()
+        self._copies = self._closing.enter_context(leftovers.temporary())
+        self._labels = {_OWNER: str(self._copies), _USER: f"{os.getuid()}@{socket.gethostname()}"}
+        waiting = os.environ.get("CUMATRIX_ENGINE_WAIT", "")
+        self._patience = int(waiting) if waiting.isdecimal() else _RESTART_SECONDS
+        self._down_since: float | None = None
         self._readable: dict[Path, Path] = {}
         self._copying = threading.Lock()
         try:
+            self._sweep()
             self._check_mounts()
-        except Fault:
+        except BaseException:
             self.close()
             raise
 
@@ -79,11 +90,11 @@ class Docker:
         return self.state(environment) is not None
 
     def prepare(self, environment: Environment, label: str) -> str:
-        with engine_faults("build the image"):
+        with self._engine("build the image"):
             return self._images.build(environment, label)
 
     def state(self, environment: Environment) -> str | None:
-        with engine_faults("find the image"):
+        with self._engine("find the image"):
             return self._images.find(self._images.name(environment))
 
     def prefix(self, environment: Environment) -> str:
@@ -97,7 +108,12 @@ class Docker:
         return {}
 
     def run(self, environment: Environment, argv: Sequence[str], access: Access) -> str:
-        return self._contain(self._images.name(environment), argv, access)
+        state, printed = self._contain(self._images.name(environment), argv, access)
+        if state["ExitCode"] in _STOPPED:
+            if state["OOMKilled"]:
+                raise Fault("The kernel killed its container for lack of memory. Free some, or lower -j.")
+            raise Outage(f"Its container was stopped, as when the engine restarts (status {state['ExitCode']}).")
+        return printed
 
     def attach(self, environment: Environment, argv: Sequence[str], access: Access) -> None:
         """The engine's own client knows how to carry a terminal."""
@@ -116,8 +132,40 @@ class Docker:
                 container.remove(force=True)
 
     def close(self) -> None:
-        self._copies.cleanup()
+        self._closing.close()
+        self._client.api.timeout = 1 if interrupt.requested.is_set() else 30
+        with contextlib.suppress(Fault, Interrupted):
+            self._sweep(own=True)
         self._client.close()
+
+    @contextlib.contextmanager
+    def _engine(self, doing: str) -> Iterator[None]:
+        """After an outage it gets a while to come back, once for all the jobs."""
+        while (since := self._down_since) and time.monotonic() < since + self._patience:
+            with contextlib.suppress(Outage), engine_faults("answer"):
+                self._client.ping()
+                break
+            interrupt.sleep(0.25)
+        try:
+            with engine_faults(doing):
+                yield
+        except Outage:
+            self._down_since = self._down_since or time.monotonic()
+            raise
+        self._down_since = None
+
+    def _sweep(self, own: bool = False) -> None:
+        """Remove the containers of runs that are dead, and those of ours that an outage kept us from removing.
+
+        One whose owner's folder can't be seen may be of a run that has its own /tmp, and is left while it runs.
+        """
+        with engine_faults("list its containers"):
+            for each in self._client.api.containers(all=True, filters={"label": f"{_USER}={self._labels[_USER]}"}):
+                folder = Path(each["Labels"].get(_OWNER, ""))
+                owned = False if own and folder == self._copies else leftovers.is_owned(folder)
+                if owned is False or (owned is None and each["State"] != "running"):
+                    with contextlib.suppress(docker.errors.APIError):
+                        self._client.api.remove_container(each["Id"], force=True)
 
     def _pull(self, progress: Progress) -> str:
         try:
@@ -132,23 +180,23 @@ class Docker:
 
     def _check_mounts(self) -> None:
         """An engine on another machine, or outside the container that we are in, mounts other files than ours."""
-        folder = Path(self._copies.name, "check")
+        folder = Path(self._copies, "check")
         folder.mkdir()
         folder.chmod(0o777)
         touch = ["/bin/sh", "-c", ': > "$0"', self.inside(folder / "seen")]
-        printed = self._contain(self.identity, touch, Access(writes=[folder]))
+        _, printed = self._contain(self.identity, touch, Access(writes=[folder]))
         if not (folder / "seen").exists():
             raise Fault(
                 f"Containers of {self.base} can't write to this machine's files ({printed.strip() or 'no message'}). "
                 "Use an engine on this machine, and a base with glibc and /bin/sh."
             )
 
-    def _contain(self, image: str, argv: Sequence[str], access: Access) -> str:
+    def _contain(self, image: str, argv: Sequence[str], access: Access) -> tuple[Mapping[str, Any], str]:
         interrupt.check()
-        with engine_faults("create the container"):
+        with self._engine("create the container"):
             container = self._client.containers.create(image, **self._settings(argv, access))
         try:
-            with engine_faults("run the container"):
+            with self._engine("run the container"):
                 container.start()
                 pause = 0.01
                 # wait()'s timeout is only that of its HTTP request, and can't be told from a dead engine's.
@@ -156,7 +204,7 @@ class Docker:
                     interrupt.sleep(pause)
                     pause = min(pause * 1.3, 0.25)
                     container.reload()
-                return container.logs(tail=20).decode(errors="replace")
+                return container.attrs["State"], container.logs(tail=20).decode(errors="replace")
         finally:
             with contextlib.suppress(Fault), engine_faults("remove the container"):
                 container.remove(force=True)
@@ -189,7 +237,7 @@ class Docker:
             "security_opt": ["no-new-privileges"],
             "mounts": mounts,
             "device_requests": requests,
-            "labels": {"cumatrix.pid": str(os.getpid())},
+            "labels": {"cumatrix.pid": str(os.getpid()), **self._labels},
             "log_config": {"type": "json-file"},
             "use_config_proxy": False,
         }
@@ -200,7 +248,7 @@ class Docker:
             return path
         with self._copying:
             if path not in self._readable:
-                self._readable[path] = _open_copy(path, Path(self._copies.name, disk.digest(path)))
+                self._readable[path] = _open_copy(path, Path(self._copies, disk.digest(path)))
             return self._readable[path]
 
 

@@ -1,9 +1,11 @@
 """Building a cell's image: one build of images/Dockerfile for each layer, which only copies files."""
 
+import contextlib
 import os
 import re
 import tarfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import docker
 import docker.errors
@@ -47,6 +49,7 @@ class Images:
                 if not self.find(name):
                     with self._progress.task(f"Building the {layer.role} layer of {label}", slow=True):
                         parts = [self._store.tree(pin, environment) for pin in layer.pins]
+                        self._require_room(parts)
                         self._build(self._context(parts), name, below, self._labels(environment, depth))
             below = name
         words = re.sub(r"[^\w.]+", "-", label.replace(", ", "_"), flags=re.ASCII)[:110]
@@ -64,6 +67,13 @@ class Images:
                 context = [*_member("Dockerfile", size=len(top), content=iter([top])), bytes(2 * tarfile.BLOCKSIZE)]
                 self._build(iter(context), tag, below, labels | self._labels(environment))
         return tag
+
+    def _require_room(self, parts: Sequence[Tree]) -> None:
+        """The engine has a layer three times while it builds it. We may not be allowed to see its disk."""
+        size = sum(int(stamp.partition(" ")[0]) for tree in parts for stamp in tree.stamps.values())
+        with contextlib.suppress(OSError):
+            root = Path(self._api.info()["DockerRootDir"])
+            disk.require_room(root, 3 * size, "This image", "Free some, as with `cumatrix clean`.")
 
     def _labels(self, environment: Environment, depth: int | None = None) -> dict[str, str]:
         """By these `clean` knows what is ours, and what it is for."""

@@ -1,8 +1,10 @@
 """One supervised process in any runtime, with a scratch folder and a clean environment."""
 
+import ast
 import contextlib
 import dataclasses
 import json
+import marshal
 import os
 import pwd
 import shutil
@@ -13,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import disk, interrupt
+from harness import disk, interrupt, leftovers
 from harness.environments.locked import Environment
 from harness.errors import Fault
 from harness.runtimes.protocol import Access, Runtime
@@ -21,6 +23,7 @@ from harness.runtimes.protocol import Access, Runtime
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _DISK_FULL_BYTES = 1 << 20
+_MARSHAL_FORMAT = 2  # Every Python reads it, with no import to wait for.
 # An operator, a scheduler or the kernel sends these; a library's bug doesn't raise them.
 _FROM_OUTSIDE = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
 
@@ -45,6 +48,10 @@ class Scratch:
         return path
 
 
+class Unkillable(Fault):
+    """A process outlived its SIGKILL, as one that is stuck in a driver does."""
+
+
 @dataclass(frozen=True)
 class Ending:
     code: int | None
@@ -55,8 +62,8 @@ class Ending:
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Scratch]:
     # The path stays short because it becomes TMPDIR, and a Unix socket's path has 107 bytes.
-    with tempfile.TemporaryDirectory(prefix="cumatrix-", ignore_cleanup_errors=True) as private:
-        scratch = Scratch(Scratch(Path(private).resolve()).folder("s"))
+    with leftovers.temporary() as private:
+        scratch = Scratch(Scratch(private).folder("s"))
         scratch.folder("work")
         scratch.log.touch()
         scratch.log.chmod(0o666)
@@ -82,9 +89,12 @@ def execute(
     access: Access,
     variables: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    watch: Mapping[str, str] | None = None,
 ) -> Ending:
-    """Raises Fault wherever the ending says nothing about the command itself."""
-    printed = runtime.run(environment, *_ordered(runtime, environment, scratch, argv, timeout, access, variables, cwd))
+    """Raises Fault wherever the ending says nothing about the command itself. `watch` is for incell/capture.py."""
+    order = {"argv": list(argv), "timeout": timeout, "watch": watch and dict(watch)}
+    with _ordered(runtime, environment, scratch, order, access, variables, cwd) as (supervisor, access):
+        printed = runtime.run(environment, supervisor, access)
     interrupt.check()
     return _ending(_record(scratch, printed), scratch)
 
@@ -99,22 +109,24 @@ def attach(
     cwd: Path,
 ) -> int:
     """The same with no timeout, on our own standard streams. Returns the exit status as a shell would give it."""
-    runtime.attach(environment, *_ordered(runtime, environment, scratch, argv, None, access, variables, cwd))
+    order = {"argv": list(argv), "timeout": None, "watch": None}
+    with _ordered(runtime, environment, scratch, order, access, variables, cwd) as (supervisor, access):
+        runtime.attach(environment, supervisor, access)
     code = _record(scratch, "")["code"]
     return 128 + signal.SIGTERM if code is None else int(code if code >= 0 else 128 - code)
 
 
+@contextlib.contextmanager
 def _ordered(
     runtime: Runtime,
     environment: Environment,
     scratch: Scratch,
-    argv: Sequence[str],
-    timeout: float | None,
+    order: Mapping[str, Any],
     access: Access,
     variables: Mapping[str, str] | None,
     cwd: Path | None,
-) -> tuple[list[str], Access]:
-    """Write the supervisor's order, and return its command and what it has to reach."""
+) -> Iterator[tuple[list[str], Access]]:
+    """Write the supervisor's order, and yield its command and what it has to reach. Afterwards it gives up."""
     prefix, inside = runtime.prefix(environment), runtime.inside
     clean = {
         "PATH": _SYSTEM_PATH,
@@ -129,21 +141,27 @@ def _ordered(
     }
     # Launchers start their ranks with a bare `python`, so the cell comes first on any PATH.
     env = layered(clean, runtime.variables(access), variables or {}, {"PATH": f"{prefix}/bin"})
-    order, ending = scratch.root / "order.json", scratch.root / "ending.json"
-    paths = {"cwd": cwd or scratch.work, "log": scratch.log, "ending": ending}
-    disk.write_json(order, {"argv": argv, "env": env, "timeout": timeout} | {k: inside(v) for k, v in paths.items()})
-    order.chmod(0o644)
+    path, ending, owner = (scratch.root / name for name in ("order", "ending", "owner"))
+    paths = {"cwd": cwd or scratch.work, "log": scratch.log, "ending": ending, "owner": owner}
+    placed = {name: inside(each) for name, each in paths.items()} | {"holds": list(map(inside, access.holds))}
+    path.write_bytes(marshal.dumps({**order, **placed, "env": env}, _MARSHAL_FORMAT))
+    path.chmod(0o644)
+    ending.unlink(missing_ok=True)
+    scratch.log.touch()
 
-    access = dataclasses.replace(access, reads=[*access.reads, disk.INCELL], writes=[*access.writes, scratch.root])
-    supervisor = [f"{prefix}/bin/python", "-I", "-S", "-B", inside(disk.INCELL / "supervise.py"), inside(order)]
-    return supervisor, access
+    reads, writes = [*access.reads, *access.holds, disk.INCELL], [*access.writes, scratch.root]
+    supervisor = [f"{prefix}/bin/python", "-I", "-S", "-B", inside(disk.INCELL / "supervise.py"), inside(path)]
+    with leftovers.held(owner):
+        yield supervisor, dataclasses.replace(access, reads=reads, writes=writes)
 
 
 def _record(scratch: Scratch, printed: str) -> dict[str, Any]:
     try:
-        record: dict[str, Any] = json.loads((scratch.root / "ending.json").read_text(encoding="utf-8"))
-    except (OSError, ValueError):
-        cause = printed.strip().rpartition("\n")[2] or "it was killed from outside, or the disk is full"
+        record: dict[str, Any] = dict(ast.literal_eval((scratch.root / "ending").read_text(encoding="ascii")))
+    except (OSError, ValueError, SyntaxError, TypeError):
+        if "No space left" in printed or shutil.disk_usage(scratch.root).free < _DISK_FULL_BYTES:
+            raise _disk_full(scratch) from None
+        cause = printed.strip().rpartition("\n")[2] or "it was killed, for memory or from outside"
         raise Fault(f"The process left no record of how it ended: {cause}.") from None
     if "unstarted" in record:
         raise Fault(
@@ -154,14 +172,20 @@ def _record(scratch: Scratch, printed: str) -> dict[str, Any]:
 
 def _ending(record: dict[str, Any], scratch: Scratch) -> Ending:
     code = record["code"]
+    if record["survivors"]:
+        raise Unkillable("One of its processes can't be killed, and may be stuck in a driver. Read the kernel's log.")
     if code != 0 and record["out_of_memory"]:
         raise Fault("The kernel killed a process for lack of memory while this ran. Free some, or lower -j.")
     if number := record["received"] or (code and -code in _FROM_OUTSIDE and -code):
         raise Fault(f"It got a {signal.Signals(number).name} that cumatrix didn't send. Run it again.")
-    if code != 0 and shutil.disk_usage(scratch.root).free < _DISK_FULL_BYTES:
-        setting = "TMPDIR" if scratch.root.is_relative_to(Path(tempfile.gettempdir()).resolve()) else "CUMATRIX_CACHE"
-        raise Fault(f"The disk that holds {scratch.root} is full. Free some space, or set {setting}.")
+    if code != 0 and record["least_free"] < _DISK_FULL_BYTES:
+        raise _disk_full(scratch)
     return Ending(code, record["seconds"])
+
+
+def _disk_full(scratch: Scratch) -> Fault:
+    setting = "TMPDIR" if scratch.root.is_relative_to(Path(tempfile.gettempdir()).resolve()) else "CUMATRIX_CACHE"
+    return Fault(f"The disk that holds {scratch.root} is full. Free some space, or set {setting}.")
 
 
 def ask(

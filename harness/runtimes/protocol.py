@@ -17,6 +17,8 @@ class Access:
     gpus: Sequence[str] = field(default=())
     """By UUID."""
     network: bool = False
+    holds: Sequence[Path] = ()
+    """Files that stay locked until all its processes are dead."""
 
 
 class Runtime(Protocol):
@@ -25,6 +27,8 @@ class Runtime(Protocol):
     """Changes when the system under the environments does."""
     isolates_gpus: bool
     """Whether a process sees the granted GPUs alone, numbered from 0."""
+    shares_network: bool
+    """Whether its ports are the machine's."""
 
     def has(self, environment: Environment) -> bool:
         """Whether `prepare` would need no package."""

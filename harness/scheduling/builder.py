@@ -1,16 +1,17 @@
 """Making environments ready, the cheapest first, while the packages of later ones are already on their way."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from harness import interrupt
+from harness import disk, interrupt
 from harness.compiling.compiler import Compiler
 from harness.environments.locked import Environment, Pin
 from harness.environments.shelf import announce
 from harness.environments.store import Store
-from harness.errors import BuildFault, Fault, Rejected, Uninstallable, Unsupported
+from harness.errors import BuildFault, Fault, Outage, Rejected, Uninstallable, Unsupported
 from harness.progress import Progress, counted
 from harness.runtimes.probe import probe
 from harness.runtimes.protocol import Runtime
@@ -74,6 +75,11 @@ class Builder:
         with self.gate.enter():
             self._store.tree(pin, environment)
 
+    def _prepare(self, environment: Environment, label: str) -> Ready:
+        with self.gate.enter(), self._progress.task(f"Preparing {label}"):
+            where = self._runtime.prepare(environment, label)
+            return Ready(where, probe(self._runtime, environment, self._store.cache))
+
     def _finish(self, environment: Environment, label: str, installs: list[Future[None]] | None) -> Ready | Refusal:
         try:
             if installs is not None:
@@ -81,14 +87,16 @@ class Builder:
                     install.result()
                 with self.gate.enter():
                     self._compiler.provide(environment)
-            with self.gate.enter(), self._progress.task(f"Preparing {label}"):
-                where = self._runtime.prepare(environment, label)
-                return Ready(where, probe(self._runtime, environment, self._store.cache))
+            with contextlib.suppress(Outage):
+                return self._prepare(environment, label)
+            return self._prepare(environment, label)
         except Rejected as error:
             return Refusal("unsupported", f"{error.package} doesn't build here: {error}", error.log, str(error))
         except BuildFault as error:
             return Refusal("error", str(error), error.log)
         except Unsupported as error:
             return Refusal("unsupported", str(error))
-        except (Fault, OSError) as error:
+        except Fault as error:
             return Refusal("error", str(error), lasting=isinstance(error, Uninstallable))
+        except OSError as error:
+            return Refusal("error", disk.in_words(error))

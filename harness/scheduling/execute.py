@@ -7,19 +7,20 @@ import signal
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from harness import disk
 from harness.compiling import blame
 from harness.environments.locked import Environment
 from harness.environments.store import Store
-from harness.errors import Fault, Interrupted, Unsupported
-from harness.gpus import check, simulation, stub, supply
-from harness.gpus.discover import Gpu
+from harness.errors import Fault, Interrupted, Outage, Unsupported
+from harness.gpus import simulation, stub, supply
 from harness.gpus.leases import Leases
 from harness.matrix.model import BUILD, GpuRequest
 from harness.runtimes import process
 from harness.runtimes.process import Scratch
 from harness.runtimes.protocol import Access, Runtime
-from harness.scheduling import output, testing, workdir
-from harness.scheduling.job import Attempt, Job, Pick, Refusal, log_name
+from harness.scheduling import excuses, output, ports, testing, workdir
+from harness.scheduling.granting import Grant, Grants
+from harness.scheduling.job import HANG, Attempt, Job, Pick, Refusal, log_name
 
 _PROXIES = [
     name for scheme in ("http", "https", "all", "no") for name in (f"{scheme}_proxy", f"{scheme.upper()}_PROXY")
@@ -36,33 +37,49 @@ class _Setting:
     cwd: Path
     state: Hashable | None
     """The environment's, beforehand."""
+    grant: Grant | None
 
 
 class Executor:
     def __init__(self, runtime: Runtime, leases: Leases, store: Store) -> None:
-        self._runtime, self._leases, self._store = runtime, leases, store
-        self._checked: dict[object, Unsupported | None] = {}
+        self._runtime, self._store = runtime, store
+        self._grants = Grants(runtime, leases, store.cache)
 
     def attempt(
-        self, job: Job, environment: Environment, number: int, folder: Path, alone: bool, pick: Pick | None = None
+        self,
+        job: Job,
+        environment: Environment,
+        number: int,
+        folder: Path,
+        alone: bool,
+        pick: Pick | None = None,
+        port_was_taken: bool = False,
     ) -> Attempt:
+        """`alone` says that this is the second try, which stands."""
         pick = pick or Pick()
+        printed: list[bytes] = []
         try:
-            with self._setting(job, environment) as setting:
+            with contextlib.ExitStack() as stack:
+                if self._runtime.shares_network:
+                    stack.enter_context(ports.network(to_itself=port_was_taken))
+                # Once the scratch folder is gone, which may be what filled the disk.
+                stack.callback(lambda: _keep_log(job, printed[0], folder / log_name(number)) if printed else None)
+                setting = stack.enter_context(self._setting(job, environment))
                 try:
-                    attempt = dataclasses.replace(self._run(job, environment, number, setting, alone, pick), pick=pick)
-                    is_pytest = job.scenario.pytest is not None and attempt.ended != "error"
-                    return testing.read(job, attempt, setting.scratch) if is_pytest else attempt
+                    return dataclasses.replace(self._judged(job, environment, number, setting, alone, pick), pick=pick)
                 finally:
                     if setting.scratch.log.exists():
-                        _keep_log(job, setting.scratch.log.read_bytes(), folder / log_name(number))
+                        printed.append(setting.scratch.log.read_bytes())
                     workdir.keep(job, setting.cwd, folder / f"attempt-{number}-artifacts")
         except Interrupted:
             return Attempt(number, "interrupted", pick=pick)
         except Unsupported as error:
             return Attempt(number, "unsupported", reason=str(error), pick=pick)
         except (Fault, OSError) as error:
-            return Attempt(number, "error", reason=str(error), pick=pick)
+            reason = str(error) if isinstance(error, Fault) else disk.in_words(error)
+            return Attempt(
+                number, "error", reason=reason, pick=pick, retry_alone=isinstance(error, Outage) and not alone
+            )
 
     def open(self, job: Job, environment: Environment, argv: Sequence[str], variables: Mapping[str, str]) -> int:
         """Run a command on the caller's terminal, in all that the job's own would have had."""
@@ -75,19 +92,24 @@ class Executor:
     @contextlib.contextmanager
     def _setting(self, job: Job, environment: Environment) -> Iterator[_Setting]:
         runtime, scenario = self._runtime, job.scenario
-        wanted = job.gpus.count if job.gpus.kind == "real" else 0
-        with self._leases.lease(wanted) as gpus, process.scratch_folder() as scratch:
-            if (before := runtime.state(environment)) is None:
-                runtime.prepare(environment, job.label)
-                before = runtime.state(environment)
-            access = Access(workdir.reads(job), gpus=[gpu.uuid for gpu in gpus], network=scenario.network)
+        request = scenario.gpus or GpuRequest()
+        if (before := runtime.state(environment)) is None:
+            runtime.prepare(environment, job.label)
+            before = runtime.state(environment)
+        with contextlib.ExitStack() as stack:
+            real = job.gpus.kind == "real"
+            grant = stack.enter_context(self._grants.grant(environment, request, job.gpus.count)) if real else None
+            scratch, port = stack.enter_context(process.scratch_folder()), str(stack.enter_context(ports.lease()))
+            access = dataclasses.replace(
+                grant.access if grant else Access(), reads=workdir.reads(job), network=scenario.network
+            )
+            # Tests may start several groups at once, which find their own ports unless they are given one.
+            own = {"PET_MASTER_PORT": port} | ({"MASTER_PORT": port} if scenario.pytest is None else {})
             passed = [*scenario.pass_env, *(_PROXIES if scenario.network else ())]
-            own = {name: os.environ[name] for name in passed if name in os.environ} | scenario.env
-            request = scenario.gpus or GpuRequest()
+            own |= {name: os.environ[name] for name in passed if name in os.environ} | scenario.env
             named = supply.variables(request, simulation.devices(request))
-            if job.gpus.kind == "real":
-                access, granted = self._grant(environment, request, gpus, access)
-                variables = process.layered(granted, own)
+            if grant:
+                variables = process.layered(grant.variables, own)
             elif job.gpus.kind == "simulated":
                 access = dataclasses.replace(access, reads=[*access.reads, simulation.FOLDER])
                 python = f"{runtime.prefix(environment)}/bin/python"
@@ -97,86 +119,69 @@ class Executor:
                 variables = process.layered(named, own, stub.prepare(self._store, environment, scratch, runtime.inside))
             else:
                 variables = own | {"CUDA_VISIBLE_DEVICES": ""}
-            yield _Setting(
-                scratch, access, variables, workdir.prepare(job, scratch, self._store, runtime.inside), before
-            )
+            cwd = workdir.prepare(job, scratch, self._store, runtime.inside)
+            try:
+                yield _Setting(scratch, access, variables, cwd, before, grant)
+            except process.Unkillable:
+                if grant:
+                    self._grants.withdraw(grant)
+                raise
 
-    def _run(
+    def _judged(
         self, job: Job, environment: Environment, number: int, setting: _Setting, alone: bool, pick: Pick
     ) -> Attempt:
+        """The attempt, or an error if anything but the libraries may be to blame for it."""
         runtime, scenario = self._runtime, job.scenario
-        scratch, access, variables, before = setting.scratch, setting.access, setting.variables, setting.state
-        argv = self.argv(job)
-        if scenario.pytest is not None:
-            after = argv.index("pytest") + 1
-            argv = [*argv[:after], *testing.PLUGIN, *argv[after:]]
-            root = scratch.work if setting.cwd.is_relative_to(scratch.work) else workdir.root(job)
-            variables = process.layered(testing.prepare(pick, root, scratch, runtime.inside), variables)
-        ending = process.execute(
-            runtime,
-            environment,
-            scratch,
-            argv,
-            timeout=scenario.timeout,
-            access=access,
-            variables=variables,
-            cwd=setting.cwd,
-        )
-        if before is None or runtime.state(environment) != before:
+        ending = self._run(job, environment, setting, pick)
+        if setting.state is None or runtime.state(environment) != setting.state:
             reason = "Its environment was written to while it ran, and will be rebuilt. Write to the working folder."
             return Attempt(number, "error", reason=reason, retry_alone=not alone, seconds=ending.seconds)
-
+        if setting.grant:
+            self._grants.confirm(environment, setting.grant, passed=ending.code == 0)
         if ending.code in _SHELL_KILLED and scenario.command and not scenario.command[0].startswith("python"):
             name = signal.Signals(ending.code - 128).name
             raise Fault(f"Exit status {ending.code} means that a process got a {name}, which cumatrix didn't send.")
 
-        said = output.read(scratch.log, scenario.symptom)
+        said = (
+            output.read(setting.scratch.log, scenario.symptom)
+            if ending.code != 0 or job.gpus.kind == "simulated"
+            else output.Output()
+        )
         checked = ending.code and job.name == BUILD and environment.built
         if checked and (fault := blame.failed_in_cell(said.exception or said.last_line)):
             raise fault
-        marks = simulation.marks(scratch) if job.gpus.kind == "simulated" else []
-        attempt = Attempt(
-            number,
-            "exit",
-            status=ending.code,
-            reason=said.with_symptom(said.exception or said.last_line) if ending.code else "",
-            symptom_seen=said.symptom_seen,
-            marks=tuple(marks),
-            gpus=tuple(access.gpus),
-            seconds=ending.seconds,
+        marks = simulation.marks(setting.scratch) if job.gpus.kind == "simulated" else []
+        attempt = dataclasses.replace(
+            _ended(job, number, ending, said), marks=tuple(marks), gpus=tuple(setting.access.gpus)
         )
-        if ending.code is None:
-            hang = f"No end after {scenario.timeout:g} s (timeout)"
-            reason = hang if scenario.symptom == "timeout" else said.with_symptom(hang)
-            return dataclasses.replace(attempt, ended="timeout", reason=reason, retry_alone=not alone and not marks)
-        if ending.code < 0:
-            return dataclasses.replace(attempt, ended="crash", status=-ending.code, reason=_crashed(-ending.code))
+        if attempt.ended == "timeout" and not alone and not marks:
+            attempt = dataclasses.replace(attempt, retry_alone=True)
+        if scenario.pytest is not None:
+            return testing.read(job, dataclasses.replace(attempt, pick=pick), setting.scratch, runtime.shares_network)
+        lines = [*(each.exception for each in said.raised), said.last_line]
+        if ending.code != 0 and not said.symptom_seen and (why := excuses.excuse(lines, runtime.shares_network)):
+            port = why.startswith(excuses.PORT)
+            return Attempt(number, "error", reason=why, retry_alone=port and not alone, port_taken=port)
         return attempt
 
-    def _grant(
-        self, environment: Environment, request: GpuRequest, gpus: Sequence[Gpu], access: Access
-    ) -> tuple[Access, dict[str, str]]:
-        """Access to real GPUs and the variables that name them, once this cell has been seen to work on them."""
-        # With a new HOME each time, the driver would compile torch's PTX anew, and scenarios would time out.
-        kernels = self._store.cache / "kernels"
-        kernels.mkdir(exist_ok=True)
-        if os.getuid() == 0 and self._runtime.isolates_gpus:
-            kernels.chmod(0o1777)
-        access = dataclasses.replace(access, writes=[kernels])
-        caching = {"CUDA_CACHE_PATH": self._runtime.inside(kernels), "CUDA_CACHE_MAXSIZE": str(4 << 30)}
-
-        granted = [(n if self._runtime.isolates_gpus else gpu.ordinal, gpu.uuid) for n, gpu in enumerate(gpus)]
-        key = (environment.id, tuple(access.gpus), request.by)
-        if key not in self._checked:
-            every = supply.variables(GpuRequest(count=len(gpus), by=request.by), granted)
-            try:
-                check.check(self._runtime, environment, access, every | caching)
-                self._checked[key] = None
-            except Unsupported as error:
-                self._checked[key] = error
-        if unsupported := self._checked[key]:
-            raise unsupported
-        return access, supply.variables(request, granted) | caching
+    def _run(self, job: Job, environment: Environment, setting: _Setting, pick: Pick) -> process.Ending:
+        argv, variables, scratch = self.argv(job), setting.variables, setting.scratch
+        if job.scenario.pytest is not None:
+            after = argv.index("pytest") + 1
+            argv = [*argv[:after], *testing.PLUGIN, *argv[after:]]
+            root = scratch.work if setting.cwd.is_relative_to(scratch.work) else workdir.root(job)
+            variables = process.layered(testing.prepare(pick, root, scratch, self._runtime.inside), variables)
+        return process.execute(
+            self._runtime,
+            environment,
+            scratch,
+            argv,
+            timeout=job.scenario.timeout,
+            access=setting.access,
+            variables=variables,
+            cwd=setting.cwd,
+            watch=output.watch(job.scenario.symptom),
+        )
 
     def argv(self, job: Job) -> list[str]:
         scenario = job.scenario
@@ -209,6 +214,20 @@ def refused(job: Job, refusal: Refusal, log: Path) -> Attempt:
 
 def _keep_log(job: Job, content: bytes, path: Path) -> None:
     path.write_bytes(os.fsencode(job.secrets.mask(os.fsdecode(content))))
+
+
+def _ended(job: Job, number: int, ending: process.Ending, said: output.Output) -> Attempt:
+    attempt = Attempt(number, "exit", status=ending.code, symptom_seen=said.symptom_seen, seconds=ending.seconds)
+    if ending.code is None:
+        hang = f"No end after {job.scenario.timeout:g} s (timeout)"
+        return dataclasses.replace(
+            attempt, ended="timeout", reason=hang if job.scenario.symptom == HANG else said.with_symptom(hang)
+        )
+    if ending.code < 0:
+        return dataclasses.replace(attempt, ended="crash", status=-ending.code, reason=_crashed(-ending.code))
+    return dataclasses.replace(
+        attempt, reason=said.with_symptom(said.exception or said.last_line) if ending.code else ""
+    )
 
 
 def _crashed(number: int) -> str:

@@ -47,7 +47,7 @@ class Test:
     """How one test ended in one attempt, or a file that couldn't be collected."""
 
     id: str
-    outcome: Literal["pass", "fail", "skip"]
+    outcome: Literal["pass", "fail", "skip", "error"]
     reason: str = ""
     symptom_seen: bool = False
     xfail: bool = False
@@ -57,6 +57,10 @@ class Test:
     @property
     def failed(self) -> bool:
         return self.outcome == "fail" and not self.xfail
+
+    @property
+    def unwell(self) -> bool:
+        return self.failed or self.outcome == "error"
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,10 @@ class Job:
     def knows(self, test: str) -> bool:
         return bool(self.known_tests) and bool(_any_of(self.known_tests).fullmatch(test))
 
+    def expects(self, attempt: "Attempt") -> bool:
+        """Whether a failure is the known one."""
+        return self.known_bad and attempt.shows(self.scenario.symptom)
+
     def expects_failure(self, test: Test) -> bool:
         known = self.known_bad or self.knows(test.id)
         return test.xfail or (known and (self.scenario.symptom is None or test.symptom_seen))
@@ -126,7 +134,9 @@ class Attempt:
     marks: tuple[str, ...] = ()
     """What it did that the simulator doesn't model."""
     retry_alone: bool = False
-    """Other work may be to blame for this ending, so it stands only until an attempt is made alone."""
+    """Other work or an outage may be to blame for this ending, so it stands only until an attempt is made alone."""
+    port_taken: bool = False
+    """If so, the next attempt also waits for the other runs on this machine."""
     gpus: tuple[str, ...] = ()
     seconds: float = 0
     probe: Mapping[str, Any] | None = None

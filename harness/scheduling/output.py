@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-_LONGEST_LINE = 1 << 16
 _MOST_TRACEBACKS, _MOST_FRAMES = 50, 200
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f]")
 _RANK = re.compile(r"^\[[\w,]+\](<std(out|err)>)?: ?")  # How launchers prefix their workers' lines.
@@ -65,9 +64,19 @@ def holds(text: str, symptom: str | None) -> bool:
 @functools.cache
 def _pattern(symptom: str) -> re.Pattern[str]:
     wanted = re.escape(" ".join(bare(symptom).split()))
+    wanted = re.sub("^<path>", r"/\\S*", wanted)  # As a search that is the same, and isn't quadratic.
     for mask, pattern in _MASKS.items():
         wanted = wanted.replace(mask, pattern)
     return re.compile(wanted)
+
+
+def watch(symptom: str | None) -> dict[str, str] | None:
+    """How to know a symptom in the part of a log that is left out."""
+    if symptom is None:
+        return None
+    words = re.sub("|".join(_MASKS), " ", bare(symptom))
+    echoes = r'File ".*", line \d+.*\n(\S+ ?)?[| ]*  |\.py:\d+: \w*Warning: .*\n  '
+    return {"pattern": _pattern(symptom).pattern, "words": words, "escapes": _ESCAPES.pattern, "echoes": echoes}
 
 
 def read(log: Path, symptom: str | None) -> Output:
@@ -94,7 +103,7 @@ def _said(log: Path) -> Iterator[tuple[str, Raised | None, str]]:
     frames: collections.deque[tuple[str, int]] = collections.deque(maxlen=_MOST_FRAMES)
     source, source_indent, before = "", None, ""
     with log.open(encoding="utf-8", errors="replace") as file:
-        while raw := file.readline(_LONGEST_LINE):
+        for raw in file:
             line = _ESCAPES.sub("", raw.rstrip())
             worker = rank[0].strip() if (rank := _RANK.match(line)) else ""
             line = _RANK.sub("", line)

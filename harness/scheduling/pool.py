@@ -19,7 +19,8 @@ from harness.scheduling.builder import Builder, Ready
 from harness.scheduling.execute import Executor, refused
 from harness.scheduling.job import Attempt, Finished, Job, Pick, Refusal, log_name
 
-_STOP_SECONDS = 4
+_STOP_SECONDS = 3
+_RAN = ("exit", "crash", "timeout")
 
 
 class Pool:
@@ -33,8 +34,11 @@ class Pool:
                 finished(job, attempts)
 
         def refuse(job: Job, refusal: Refusal) -> None:
-            attempt = refused(job, refusal, _begin(job, folder) / log_name(1))
-            finish(job, [_record(attempt, job, folder, None)])
+            try:
+                attempt = _record(refused(job, refusal, _begin(job, folder) / log_name(1)), job, folder, None)
+            except OSError as error:
+                attempt = _unrecorded(error)
+            finish(job, [attempt])
 
         def work(
             job: Job, environment: Environment, ready: Ready, check: Future[Refusal | None] | None
@@ -43,7 +47,10 @@ class Pool:
             if refusal := check and check.result():
                 refuse(job, refusal)
                 return None
-            attempts = self._attempts(job, environment, ready, folder)
+            try:
+                attempts = self._attempts(job, environment, ready, folder)
+            except OSError as error:
+                attempts = [_unrecorded(error)]
             finish(job, attempts)
             return _after_check(attempts[-1])
 
@@ -80,13 +87,13 @@ class Pool:
     def _attempts(self, job: Job, environment: Environment, ready: Ready, folder: Path) -> list[Attempt]:
         here = _begin(job, folder)
         attempts: list[Attempt] = []
-        repeats, alone, pick, begun = 0, False, Pick(job.only), 0
-        while repeats < job.repeat:
+        repeats, alone, pick, begun, port_taken = 0, False, Pick(job.only), 0, False
+        while repeats < job.repeat or _needs_confirming(job, attempts):
             if alone:
                 self._progress.say(f"Running {job.name} in {job.label} again, alone: {attempts[-1].reason}")
             with self._builder.gate.enter(alone) as crowded, self._progress.task(f"Running {job.name} in {job.label}"):
-                attempt = self._executor.attempt(job, environment, len(attempts) + 1, here, alone, pick)
-                alone = attempt.retry_alone
+                attempt = self._executor.attempt(job, environment, len(attempts) + 1, here, alone, pick, port_taken)
+                alone, port_taken = attempt.retry_alone, attempt.port_taken
                 if attempt.ended == "timeout" and not crowded():
                     # Nothing else is to blame, so it counts: if the next attempt passes, that is flaky.
                     attempt = dataclasses.replace(attempt, retry_alone=False)
@@ -103,6 +110,22 @@ class Pool:
             else:
                 repeats, pick, begun = repeats + 1, Pick(job.only), len(attempts)
         return attempts
+
+
+def _needs_confirming(job: Job, attempts: Sequence[Attempt]) -> bool:
+    """Whether it has failed unexpectedly, and only once. Single tests have been run again already."""
+    firsts = [each for each in attempts if each.ended in _RAN and each.pick.kind == "first"]
+    if not job.retries or len(firsts) != 1 or attempts[-1].ended not in _RAN:
+        return False
+    (first,) = firsts
+    if any(test.collecting for test in testing.surprises(job, first)):
+        return True
+    of_tests = first.running or first.finish == "slow" or any(test.unwell for test in first.tests)
+    return first.status != 0 and not (of_tests or first.marks or job.expects(first))
+
+
+def _unrecorded(error: OSError) -> Attempt:
+    return Attempt(1, "error", reason=disk.in_words(error))
 
 
 def _after_check(attempt: Attempt) -> Refusal | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import disk
 from harness.errors import Fault
 from harness.runtimes.process import Scratch
-from harness.scheduling import output
+from harness.scheduling import excuses, output
 from harness.scheduling.job import Attempt, Job, Pick, Test
 
 PLUGIN = ["-p", "cumatrix_pytest"]
@@ -30,12 +30,12 @@ def prepare(pick: Pick, root: Path, scratch: Scratch, inside: Callable[[Path], s
     return {"CUMATRIX_PYTEST": inside(path), "PYTHONPATH": inside(disk.INCELL / "plugins")}
 
 
-def read(job: Job, attempt: Attempt, scratch: Scratch) -> Attempt:
+def read(job: Job, attempt: Attempt, scratch: Scratch, shares_network: bool) -> Attempt:
     """The attempt with its tests. Raises Fault if pytest had nothing to run, or was called wrongly."""
     tests: list[Test] = []
     started: dict[str, float] = {}
     finish = None
-    for line in (scratch.root / _REPORT).read_text(encoding="utf-8").splitlines():
+    for line in (scratch.root / _REPORT).read_text(encoding="utf-8", errors="replace").splitlines():
         with contextlib.suppress(ValueError):  # A kill may cut the last line.
             record = json.loads(line)
             if "start" in record:
@@ -45,9 +45,13 @@ def read(job: Job, attempt: Attempt, scratch: Scratch) -> Attempt:
                 said, phase, reason = record.pop("said", ""), record.pop("phase", ""), record.pop("reason", "")
                 reason = output.bare(reason) + (f" (in {phase.replace('collect', 'collection')})" if phase else "")
                 shown = bool(said) and output.holds(said, job.scenario.symptom)
-                tests.append(Test(reason=reason, symptom_seen=shown, **record))
+                test = Test(reason=reason, symptom_seen=shown, **record)
+                if test.failed and not shown and (why := excuses.excuse([reason], shares_network)):
+                    test = dataclasses.replace(test, outcome="error", reason=why)
+                tests.append(test)
             finish = record.get("finish", finish)
 
+    attempt = dataclasses.replace(attempt, port_taken=any(test.reason.startswith(excuses.PORT) for test in tests))
     running, since = next(reversed(started.items()), (None, 0))
     if attempt.ended == "exit":
         log = scratch.log.read_text(encoding="utf-8", errors="replace")[-20_000:]
@@ -103,6 +107,8 @@ def follow_up(job: Job, attempts: Sequence[Attempt]) -> Pick | None:
 
 
 def surprises(job: Job, attempt: Attempt) -> list[Test]:
-    """The tests that failed unexpectedly."""
+    """The tests that failed unexpectedly, or by the machine's fault."""
     tests = () if attempt.marks else attempt.all_tests(job)
-    return [test for test in tests if test.outcome == "fail" and not job.expects_failure(test)]
+    return [
+        test for test in tests if test.outcome == "error" or (test.outcome == "fail" and not job.expects_failure(test))
+    ]

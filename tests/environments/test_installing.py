@@ -124,3 +124,16 @@ def test_a_conda_axis_holds_exactly_the_version_on_its_label(project):
     )
     logs = {result["axes"]["conda:nccl"]: project.log(result) for result in project.run().results}
     assert logs == {"2.11": "2.11\n", "2.11.4.1": "2.11.4.1\n"}
+
+
+@pytest.mark.parametrize("fault", [403, 503, "cut", "stall", "other"])
+def test_a_download_that_keeps_going_wrong_is_an_error_after_a_few_tries_and_is_not_remembered(project, index, fault):
+    filename = index.publish(name := f"troubled{fault}", "1.0.0")
+    project.matrix(f"matrix: {{{name}: 1.0.0}}", s=f"import {name}")
+    project.cumatrix("lock")
+    index.requests.clear()
+    index.faults["/files/"], project.env["CUMATRIX_HTTP_TIMEOUT"] = [fault], "1"
+    assert project.run().by("scenario") == {"s": "error"}
+    assert 2 <= index.requests.count(f"/files/{filename}") <= 4
+    index.faults.clear()
+    assert project.run().status == 0

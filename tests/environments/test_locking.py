@@ -90,12 +90,19 @@ def test_a_cell_that_cant_exist_or_be_built_stops_no_other(project, index):
 
 
 @pytest.mark.parametrize(
-    ("path", "status"), [("/simple/dep/", 403), ("/simple/dep/", 503), ("/simple/", 404), ("/conda-forge/", 404)]
+    ("path", "status"),
+    [
+        *(("/simple/dep/", fault) for fault in (403, 429, 503, "cut", "stall", "other")),
+        *(("/conda-forge/", fault) for fault in (404, "other")),
+        ("/conda-forge/noarch/", 403),
+        ("/simple/", 404),
+    ],
 )
 def test_a_fault_of_the_index_is_an_error_and_is_never_locked(project, index, path, status):
     index.publish("lib", "1.0.0", requires=["dep"])
     index.publish("dep", "1")
     index.faults[path] = [status]
+    project.env["CUMATRIX_HTTP_TIMEOUT"] = "2"
     project.matrix("matrix: {lib: 1.0.0}", s="import dep")
 
     done = project.run()
@@ -170,3 +177,12 @@ def test_a_new_cell_gets_its_neighbours_conda_packages_whatever_other_suites_hav
         assert project.cumatrix("lock").status == 0
     cells = lock.read(project.folder / "matrix.lock").cells.values()
     assert [cell.locked.versions["conda:nccl"] for cell in cells if "a" in cell.suites] == ["2.12.12.1"] * 2
+
+
+def test_a_refused_page_never_makes_the_resolver_go_round_that_package(project, index):
+    index.publish("lib", "1.0.0")
+    index.publish("lib", "2.0.0", requires=["dep"])
+    index.publish("dep", "1")
+    index.faults["/simple/dep/"] = [403]
+    project.matrix("requires: [lib]", s="")
+    assert (project.cumatrix("lock").status, locked(project)) == (3, {})

@@ -5,14 +5,9 @@ import signal
 import sys
 import uuid
 
-import psutil
 import pytest
 
-from tests.world.project import eventually, finish
-
-
-def survivors(token):
-    return [each.info for each in psutil.process_iter(["cmdline"]) if token in (each.info["cmdline"] or ())]
+from tests.world.project import eventually, finish, survivors
 
 
 def test_how_a_scenario_ends_decides_its_outcome(anywhere):
@@ -107,7 +102,7 @@ def test_a_scenario_gets_a_scratch_folder_and_only_the_variables_that_it_asks_fo
 STUBBORN = """
     import signal, subprocess, sys, time
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    subprocess.Popen(["python", "-c", "import time; time.sleep(600)", sys.argv[1]], start_new_session=True)
+    subprocess.Popen(["python", "-c", "import time\\ntime.sleep(600)", sys.argv[1]], start_new_session=True, stderr=-1)
     time.sleep(float(sys.argv[2]))
 """
 
@@ -119,14 +114,44 @@ def test_a_hang_is_confirmed_alone_and_nothing_outlives_its_scenario(anywhere):
         scenarios:
           hangs: {{script: s.py, args: [{token}, 600], timeout: 3, symptom: timeout, known-bad: [{{}}]}}
           leaves: {{script: s.py, args: [{token}, 0]}}
+          kills-its-group: {{command: [sh, -c, 'python "$0" {token} 0; kill -9 0', s.py]}}
         """,
         s=STUBBORN,
     )
     done = anywhere.run()
-    assert (done.status, done.by("scenario")) == (0, {"hangs": "fail", "leaves": "pass"})
+    assert (done.status, done.by("scenario")) == (3, {"hangs": "fail", "leaves": "pass", "kills-its-group": "error"})
     assert (anywhere.last_run / done.results[0]["log"]).with_name("attempt-2.log").exists()
-    assert 's.py", line 4 in <module>' in anywhere.log(done.results[0])
+    stacks = anywhere.log(done.results[0]).split("[cumatrix] The stack of process")[1:]
+    assert ('s.py", line 4 in <module>' in stacks[0], '"<string>", line 2 in <module>' in stacks[1]) == (True, True)
     assert survivors(token) == []
+
+
+def test_a_flood_keeps_its_head_and_tail_and_the_symptom_from_its_middle(anywhere):
+    script = """
+        import os, sys
+        block = b"\\xff noise of rank 7\\n" * 50_000
+        print("the head")
+        for turn in range(int(sys.argv[1])):
+            os.write(1, block)
+            if turn == 20:
+                print(sys.argv[2].replace("|", "\\n"))
+        raise KeyError("the tail")
+    """
+    known = "script: s.py, symptom: rank <n> is lost, known-bad: [{}]"
+    anywhere.matrix(
+        f"""
+        scenarios:
+          said: {{{known}, args: [2500, "\\e[1mrank\\e[0m 12 is lost"]}}
+          echoed: {{{known}, args: [40, '  File "a.py", line 1, in f|    check("rank 1 is lost")']}}
+        """,
+        s=script,
+    )
+    # A process that held the 2.2 GB would be refused the memory.
+    anywhere.command = ["prlimit", "--data=1500000000", *anywhere.command]
+    done = anywhere.run()
+    assert done.by("scenario", "expected") == {"said": True, "echoed": False}
+    log = (anywhere.last_run / done.results[0]["log"]).read_bytes()
+    assert log.startswith(b"the head") and log.endswith(b"KeyError: 'the tail'\n") and len(log) < 3_010_000
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -4,11 +4,13 @@
  * -DNVML_STATUS=N for a broken driver, -DLOAD_STATUS=N for a GPU that refuses a kernel, -DMIG=N for
  * a GPU in MIG mode, -DBARRED=N for one that a cgroup keeps from us, -DLAST_NAME=TEXT for a last GPU of
  * another model, -DDRIVER_CUDA=N for a driver of another age, and -DLOST=N for GPUs that only NVML has.
+ * With -DFAULTS=FOLDER, GPU N is off the bus while FOLDER/gone-N exists, and refuses kernels while FOLDER/sick-N does.
  */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifndef NVML_STATUS
 #define NVML_STATUS 0
@@ -31,9 +33,18 @@
 #ifndef LOST
 #define LOST 0
 #endif
+#ifndef FAULTS
+#define FAULTS "/nonexistent"
+#endif
 #define GPUS 4
 
-static int visible[GPUS], count;
+static int visible[GPUS], count, current;
+
+static int is(const char *fault, int gpu) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s-%d", FAULTS, fault, gpu);
+    return !access(path, F_OK);
+}
 
 static void name(int gpu, char *out) { sprintf(out, "GPU-%02x000000-0000-0000-0000-000000000000", 0xd0 + gpu); }
 
@@ -41,7 +52,12 @@ int nvmlInitWithFlags(unsigned flags) { return NVML_STATUS; }
 int nvmlShutdown(void) { return 0; }
 int nvmlSystemGetDriverVersion(char *out, unsigned room) { strcpy(out, "535.0"); return 0; }
 int nvmlDeviceGetCount_v2(unsigned *out) { *out = GPUS; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned gpu, intptr_t *out) { *out = gpu + 1; return gpu == BARRED ? 4 : 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned gpu, intptr_t *out) {
+    *out = gpu + 1;
+    return gpu == BARRED ? 4 : is("gone", gpu) ? 15 : 0;
+}
+int nvmlDeviceGetHandleByUUID(const char *uuid, intptr_t *out) { *out = uuid[5] - '0' + 1; return 0; }
+int nvmlDeviceGetMemoryInfo(intptr_t handle, void *out) { return is("gone", handle - 1) ? 15 : 0; }
 int nvmlDeviceGetUUID(intptr_t handle, char *out, unsigned room) { name(handle - 1, out); return 0; }
 int nvmlDeviceGetName(intptr_t handle, char *out, unsigned room) {
     strcpy(out, handle == GPUS ? LAST_NAME : "Double");
@@ -58,7 +74,8 @@ int cuInit(unsigned flags) {
         for (int gpu = 0; gpu < GPUS; gpu++) {
             name(gpu, uuid);
             int ordinal = by_bus ? gpu - (gpu > BARRED) : GPUS - 1 - gpu;
-            if (gpu != BARRED && (*entry == 'G' ? !strcmp(entry, uuid) : atoi(entry) == ordinal))
+            for (int lower = 0; by_bus && lower < gpu; lower++) ordinal -= is("gone", lower);
+            if (gpu != BARRED && !is("gone", gpu) && (*entry == 'G' ? !strcmp(entry, uuid) : atoi(entry) == ordinal))
                 visible[count++] = gpu;
         }
     return count ? 0 : 100;
@@ -67,9 +84,9 @@ int cuDriverGetVersion(int *out) { *out = DRIVER_CUDA; return 0; }
 int cuDeviceGetCount(int *out) { *out = count - LOST; return 0; }
 int cuDeviceGet(int *out, int ordinal) { *out = ordinal; return 0; }
 int cuDeviceGetUuid(unsigned char *out, int device) { memset(out, 0, 16); *out = 0xd0 + visible[device]; return 0; }
-int cuDevicePrimaryCtxRetain(void **out, int device) { return 0; }
+int cuDevicePrimaryCtxRetain(void **out, int device) { current = visible[device]; return 0; }
 int cuCtxSetCurrent(void *context) { return 0; }
-int cuModuleLoadData(void **out, const char *ptx) { return LOAD_STATUS; }
+int cuModuleLoadData(void **out, const char *ptx) { return is("sick", current) ? 214 : LOAD_STATUS; }
 int cuModuleGetFunction(void **out, void *module, const char *function) { return 0; }
 int cuMemAlloc_v2(void **out, size_t size) { *out = calloc(1, size); return 0; }
 int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { memcpy(to, from, size); return 0; }

@@ -3,10 +3,12 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +35,17 @@ class Engine:
     host: str
     client: docker.DockerClient
     hook_log: Path
+    daemon: subprocess.Popen
+    launch: Callable[[], subprocess.Popen]
+
+    def stop(self, number):
+        self.daemon.send_signal(number)
+        self.daemon.wait()
+
+    def restart(self):
+        (self.hook_log.parent / "pid").unlink(missing_ok=True)
+        self.daemon = self.launch()
+        self.client = _connect(self.host, self.daemon, self.hook_log.parent / "log")
 
 
 @contextlib.contextmanager
@@ -55,19 +68,22 @@ def start(gpu_hook, base_from=None):
     command = [dockerd, "-H", host, f"--data-root={folder}/data", f"--exec-root={folder}/exec"]
     command += [f"--pidfile={folder}/pid", f"--config-file={folder}/daemon.json", "--bridge=none", "--iptables=false"]
     command += ["--ip6tables=false", "--ip-forward=false", "--ip-masq=false"]
-    with (folder / "log").open("w") as log:
-        path = f"{folder}/bin:{os.environ['PATH']}:/usr/sbin"
-        daemon = subprocess.Popen(command, stdout=log, stderr=log, env={"PATH": path})
+
+    def launch():
+        with (folder / "log").open("a") as log:
+            path = f"{folder}/bin:{os.environ['PATH']}:/usr/sbin"
+            return subprocess.Popen(command, stdout=log, stderr=log, env={"PATH": path})
+
+    engine = Engine(host, None, hook_log, launch(), launch)
     try:
-        client = _connect(host, daemon, folder / "log")
+        client = engine.client = _connect(host, engine.daemon, folder / "log")
         if base_from:
             client.images.load(b"".join(base_from.client.images.get(BASE).save(named=True)))
         else:
             subprocess.run([disk.IMAGES / "make-base.sh", BASE], env=os.environ | {"DOCKER_HOST": host}, check=True)
-        yield Engine(host, client, hook_log)
+        yield engine
     finally:
-        daemon.terminate()
-        daemon.wait()
+        engine.stop(signal.SIGTERM)
         for line in reversed(Path("/proc/mounts").read_text().splitlines()):
             if (mount := line.split()[1]).startswith(f"{folder}/"):
                 subprocess.run(["umount", mount], check=False)

@@ -42,7 +42,7 @@ class Index:
         self.channel = channel
         self.projects = {}
         self.files = {}
-        self.faults = {}  # A path's start -> the statuses, or "cut", to answer with in turn. The last one stays.
+        self.faults = {}  # A path's start -> statuses, "cut", "stall" or "other", in turn. The last one stays.
         self.password = None
         self.requests = []
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -110,13 +110,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             fault = fault if self.headers.get("Authorization") == expected else 401
         found = index.answer(path)
         kind, body = found if found and not isinstance(fault, int) else ("text/plain", b"")
+        body = body[::-1] if fault == "other" else body
         self.send_response(fault if isinstance(fault, int) else 200 if found else 404)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-store")
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
+            self.wfile.write(body[: len(body) // 2] if fault in ("cut", "stall") else body)
+            if fault == "stall":
+                self.rfile.read(1)  # Until the client gives up.
 
     do_HEAD = do_GET
 

@@ -9,6 +9,8 @@ import textwrap
 import time
 from dataclasses import dataclass
 
+import psutil
+
 from harness import disk
 
 
@@ -49,6 +51,7 @@ class Project:
         (top / "my project").mkdir(mode=0o700)
         env = {"PATH": os.environ["PATH"], "HOME": str(top / "home"), "PYTHONPATH": str(disk.PACKAGE.parent)}
         env |= {"CUMATRIX_CACHE": str(cache), "DOCKER_HOST": f"unix://{top}/none.sock", "UV_HTTP_RETRIES": "0"}
+        env["CUMATRIX_LOCKS"] = str(top / "locks")
         return cls(top / "my project", env | index.variables)
 
     def write(self, name, text):
@@ -90,12 +93,19 @@ class Project:
     def log(self, result):
         return (self.last_run / result["log"]).read_text(errors="replace")
 
+    def start_run(self, *arguments):
+        return self.start("run", *self.runtime, "--format", "json", *arguments)
+
 
 def finish(process):
     out, err = process.communicate(timeout=1800)
     print(out[-3000:], err, sep="\n")
     assert not re.search("^Traceback", err, re.MULTILINE)
     return Done(process.returncode, out, err)
+
+
+def survivors(token):
+    return [each for each in psutil.process_iter(["cmdline"]) if token in (each.info["cmdline"] or ())]
 
 
 def eventually(find):

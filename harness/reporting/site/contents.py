@@ -68,7 +68,7 @@ class Contents:
 
     def _result(self, entry: Entry) -> list[Any]:
         result = entry.result
-        if (key := (entry.run, result.log, result.test is None)) not in self._details:
+        if (key := (entry.run, result.log, result.test is None, result.outcome == "flaky")) not in self._details:
             self._details[key] = self._detail(entry)
         words = map(self._string, (result.outcome, layout.kind(result), notes.word(result), notes.reason(result)))
         return [result.test, *words, int(result.expected), result.seconds, *self._details[key], self._history(entry)]
@@ -86,7 +86,7 @@ class Contents:
             "loaded": notes.loaded(result),
             "packages": self._packages[result.environment],
         }
-        log = run.excerpt(result.log, passed=False)
+        log = run.telling(result)
         kind = "passing log" if result.outcome == "pass" and result.test is None else "log"
         return self._parcels.put("detail", detail), None if log is None else self._parcels.put(kind, log)
 

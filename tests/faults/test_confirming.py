@@ -1,0 +1,33 @@
+"""No failure is a surprise until it has been seen twice."""
+
+import re
+
+
+def once(path):
+    return f"import os\nif not os.path.exists('{path}'): open('{path}', 'w'), 1 / 0\nprint('second time')\n"
+
+
+def test_an_unexpected_failure_is_run_once_more_and_disagreement_is_flaky_with_both_logs(project, tmp_path):
+    scenarios = "once: {script: once.py}, always: {command: [false]}, known: {command: [false], known-bad: [{}]}"
+    project.matrix(f"scenarios: {{{scenarios}}}", once=once(tmp_path / "seen"))
+    printed = project.cumatrix("run", *project.runtime).out
+    report = project.cumatrix("report", "--format", "json")
+    assert [(each["outcome"], len(each["logs"])) for each in report.results] == [("flaky", 2), ("fail", 2), ("fail", 1)]
+    logs = [(project.folder / path).read_text() for path in re.findall(r"log: (.*/once/.*)", printed)]
+    for both in ("".join(logs), report.json["excerpts"][report.results[0]["excerpt"]]):
+        assert "ZeroDivisionError" in both and "second time" in both
+
+
+def test_so_is_a_file_that_pytest_cannot_collect_and_a_conftest_that_does_not_import(project, index, tmp_path):
+    index.mirror()
+    project.write("a/test_a.py", once(tmp_path / "a") + "def test_a(): pass")
+    project.write("b/conftest.py", once(tmp_path / "b"))
+    project.write("b/test_b.py", "def test_b(): pass")
+    project.matrix("scenarios: {a: {pytest: a}, b: {pytest: b}}")
+    found = [(each["test"], each["outcome"]) for each in project.run().results]
+    assert found == [
+        ("a/test_a.py", "flaky"),
+        ("a/test_a.py::test_a", "pass"),
+        ("b/test_b.py::test_b", "pass"),
+        (None, "flaky"),
+    ]

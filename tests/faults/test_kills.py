@@ -1,0 +1,156 @@
+"""cumatrix itself is killed, or its engine."""
+
+import signal
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.world.project import eventually, finish, survivors
+from tests.world.sources import archive
+
+SLOW = """
+    import os, subprocess, sys, time
+    if not os.path.exists(sys.path[0] + "/go"):
+        subprocess.Popen(["python", "-c", "import time; time.sleep(600)", sys.argv[1]], start_new_session=True)
+        time.sleep(600)
+"""
+
+
+def kill(process):
+    process.kill()
+    process.communicate()
+
+
+@pytest.fixture
+def slow(anywhere, tmp_path_factory):
+    token = uuid.uuid4().hex
+    anywhere.env["TMPDIR"] = str(tmp_path_factory.mktemp("t"))
+    anywhere.write("slow/s.py", SLOW)
+    others = "{command: [true]}"
+    anywhere.matrix(f"scenarios: {{quick: {others}, slow: {{script: slow/s.py, args: {token}}}, later: {others}}}")
+    return token
+
+
+def test_after_a_sigkill_in_mid_run_nothing_survives_and_the_next_run_finishes_the_job(anywhere, slow, request):
+    process = anywhere.start_run("-j", "1")
+    eventually(lambda: len(survivors(slow)) > 1)
+    kill(process)
+    eventually(lambda: not survivors(slow))
+    assert anywhere.cumatrix("report", "--format", "json").by("scenario") == {"quick": "pass"}
+
+    anywhere.write("slow/go", "")
+    done = anywhere.run()
+
+    assert (done.status, done.by("scenario", "cached")) == (0, {"quick": True, "slow": False, "later": False})
+    assert list(Path(anywhere.env["TMPDIR"]).iterdir()) == []
+    if "docker" in anywhere.runtime:
+        assert request.getfixturevalue("engine").client.containers.list(all=True) == []
+
+
+@pytest.mark.parametrize("anywhere", ["project"], indirect=True)
+def test_what_outlives_even_its_supervisor_is_killed_by_the_next_run(anywhere, slow):
+    process = anywhere.start_run("-k", "slow")
+    eventually(lambda: len(survivors(slow)) > 1)
+    ours = min(survivors(slow), key=lambda each: len(each.parents())).parents()[:3]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for each in ours:
+            each.send_signal(number)
+    kill(process)
+    assert len(survivors(slow)) == 2
+    anywhere.run("-k", "quick")
+    eventually(lambda: not survivors(slow))
+
+
+@pytest.mark.parametrize("path", ["/simple/", "/files/"], ids=["locking", "downloading"])
+def test_a_sigkill_while_the_index_stalls_leaves_nothing_that_the_next_run_trusts(project, index, cache, path):
+    index.publish(name := f"big{uuid.uuid4().hex}", "1.0.0")
+    project.matrix(f"matrix: {{{name}: 1.0.0}}", s=f"import {name}")
+    if path == "/files/":
+        project.cumatrix("lock")
+    index.requests.clear()
+    index.faults[path] = ["stall"]
+    process = project.start_run()
+    eventually(lambda: any(each.startswith(path) for each in index.requests))
+    kill(process)
+    project.write(f".matrix.lock.{uuid.uuid4().hex}", "{")
+    index.faults.clear()
+
+    project.write("other.yaml", "python: 3.7\nscenarios: {s: {command: [true]}}")
+    assert (project.run("-f", "other.yaml").status, list(cache.glob(f"packages/{name}*"))) == (0, [])
+    assert (project.run().status, list(project.folder.glob(".matrix*"))) == (0, [])
+
+
+def test_an_installer_dies_with_us_and_its_half_of_a_package_is_not_trusted(project, index, tmp_path):
+    name, hold = f"source{uuid.uuid4().hex}", tmp_path / "hold"
+    backend = f"""
+import os, subprocess, setuptools.build_meta
+def build_wheel(*arguments, **keywords):
+    if os.path.exists({str(hold)!r}):
+        subprocess.call(["sh", "-c", "sleep 600; true", {name!r}])
+    return setuptools.build_meta.build_wheel(*arguments, **keywords)
+"""
+    settings = '[build-system]\nrequires = ["setuptools", "wheel"]\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    setup = f"import setuptools; setuptools.setup(name={name!r}, version='1.0.0', py_modules=['made'])"
+    index.mirror()
+    index.upload(
+        name,
+        *archive(name, "1.0.0", {"backend.py": backend, "pyproject.toml": settings, "setup.py": setup, "made.py": ""}),
+    )
+    project.matrix(f"matrix: {{{name}: 1.0.0}}", s="import made")
+    project.cumatrix("lock")
+    hold.touch()
+    process = project.start_run()
+    eventually(lambda: any(each.name() == "sh" for each in survivors(name)))
+    kill(process)
+    eventually(lambda: not survivors(name))
+    hold.unlink()
+    assert project.run().by("scenario") == {"s": "pass"}
+
+
+def test_ctrl_c_stops_a_download_that_stalls(project, index):
+    index.publish(name := f"big{uuid.uuid4().hex}", "1.0.0")
+    project.matrix(f"matrix: {{{name}: 1.0.0}}", s="")
+    project.cumatrix("lock")
+    index.requests.clear()
+    index.faults["/files/"], project.env["CUMATRIX_HTTP_TIMEOUT"] = ["stall"], "99999"
+    process = project.start_run()
+    eventually(lambda: any(each.startswith("/files/") for each in index.requests))
+    process.send_signal(signal.SIGINT)
+    assert ((done := finish(process)).status, done.results) == (130, [])
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("anywhere", ["in_docker"], indirect=True)
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=["restarts", "dies"])
+def test_what_the_engine_takes_down_is_tried_once_more_and_the_rest_go_on(anywhere, slow, engine, stop):
+    anywhere.folder.chmod(0o755)  # So that containers see the folder itself, and not a copy.
+    process = anywhere.start_run("-j", "1")
+    eventually(lambda: len(survivors(slow)) > 1)
+    engine.stop(stop)
+    anywhere.write("slow/go", "")
+    engine.restart()
+
+    done = finish(process)
+
+    assert (done.status, done.by("scenario")) == (0, dict.fromkeys(["quick", "slow", "later"], "pass"))
+    assert "engine" in done.results[1]["reason"] or "Docker" in done.results[1]["reason"]
+    assert (engine.client.containers.list(all=True), survivors(slow)) == ([], [])
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("anywhere", ["in_docker"], indirect=True)
+def test_an_engine_that_stays_dead_gives_errors_and_its_container_stops_by_itself(anywhere, slow, engine):
+    anywhere.env["CUMATRIX_ENGINE_WAIT"] = "1"
+    process = anywhere.start_run("-j", "1")
+    eventually(lambda: len(survivors(slow)) > 1)
+    engine.stop(signal.SIGKILL)
+    try:
+        done = finish(process)
+        eventually(lambda: not survivors(slow))
+    finally:
+        engine.restart()
+    assert (done.status, done.by("scenario")) == (3, {"quick": "pass", "slow": "error", "later": "error"})
+    assert "No Docker engine answers" in done.results[1]["reason"]
+    anywhere.run("-k", "quick")
+    assert engine.client.containers.list(all=True) == []
