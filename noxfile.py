@@ -75,8 +75,8 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Measure cumatrix against its targets. Name benchmarks after `--` to run only those."""
-    python = install(session, "[test]") / "python"
-    for name in session.posargs or ("overheads", "reports"):
+    python = install(session, "[bench]") / "python"
+    for name in session.posargs or ("overheads", "reports", "peers", "light", "images", "soak"):
         session.run(str(python), "-m", f"bench.{name}")
 
 

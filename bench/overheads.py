@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -12,15 +11,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from bench.measuring import CUMATRIX, ENV
 from harness import disk
 from harness.environments import lock as locks
 from harness.environments.locked import Environment, Layer
 from harness.matrix import cells, file
 
 ROUNDS = 7
-CUMATRIX = str(Path(sys.executable).with_name("cumatrix"))
-# An installed command has its bytecode.
-ENV = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 NO_NETWORK = dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"), "http://127.0.0.1:9")
 
 
@@ -57,7 +54,7 @@ def added_by_results(folder: Path) -> float:
         source = f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_n(n): pass\n"
         (folder / "test_many.py").write_text(source)
         bare = [(folder / "python").read_text().strip(), "-B", "-m", "pytest", "-p", "no:cacheprovider"]
-        times.append(timed([CUMATRIX, "run", "--runtime=local"], folder, ENV) - timed(bare, folder, ENV))
+        times.append(timed([CUMATRIX, "run", "--runtime=local", "--fresh"], folder, ENV) - timed(bare, folder, ENV))
     return times[0] - times[1]
 
 

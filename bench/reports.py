@@ -12,7 +12,7 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, sync_playwright
 
-from bench.overheads import CUMATRIX, ENV
+from bench.measuring import CUMATRIX, ENV
 from harness import disk
 
 ROUNDS = 3

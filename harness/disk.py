@@ -111,7 +111,7 @@ def exclusive(cache: Path, name: str) -> Iterator[None]:
     while not lock.is_locked:
         interrupt.check()
         with contextlib.suppress(filelock.Timeout):
-            lock.acquire(timeout=interrupt.POLL_SECONDS)
+            lock.acquire(timeout=interrupt.POLL_SECONDS, poll_interval=0.02)
     try:
         yield
     finally:

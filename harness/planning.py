@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ if TYPE_CHECKING:  # A locked plan needs no resolver, and its libraries are slow
     from harness.environments.resolve import Resolver
 
 _MOST_LISTED = 6
+_RESOLVERS = 8
 
 
 @dataclass(frozen=True)
@@ -132,14 +134,11 @@ class Planner:
             self._progress.say(f"Locking {counted(len(stale), 'cell')}, which may download a Python for each.")
         faults: dict[str, Refusal] = {}
         try:
-            for key, cell in stale.items():
-                with self._progress.task(f"Locking {cell.label}"):
-                    try:
-                        self._lock.cells[key] = locks.Entry(cell.axes, set(), self._resolver.resolve(cell))
-                    except Unsupported as error:
-                        self._lock.cells[key] = locks.Entry(cell.axes, set(), str(error))
-                    except Fault as error:  # Never stored: the next run asks again.
-                        faults[key] = Refusal("error", str(error))
+            for cell, found in self._resolved(list(stale.values())):
+                if isinstance(found, Fault):  # Never stored: the next run asks again.
+                    faults[cell.id] = Refusal("error", str(found))
+                else:
+                    self._lock.cells[cell.id] = locks.Entry(cell.axes, set(), found)
         finally:
             if not frozen:
                 self._save()
@@ -149,6 +148,24 @@ class Planner:
         for name in dict.fromkeys(name for each in planned for name in each.scenarios if name not in used):
             self._progress.say(f"`when` leaves {name} out of every selected cell.")
         return planned
+
+    def _resolved(self, stale: Sequence[Cell]) -> Iterator[tuple[Cell, Environment | str | Fault]]:
+        """Several at a time, since most of it is waiting for an index. Source builds take turns."""
+        resolver = self._resolver if stale else None
+
+        def resolve(cell: Cell) -> tuple[Cell, Environment | str | Fault]:
+            assert resolver
+            with self._progress.task(f"Locking {cell.label}"):
+                try:
+                    return cell, resolver.resolve(cell)
+                except (Unsupported, Fault) as error:
+                    return cell, error if isinstance(error, Fault) else str(error)
+
+        resolvers = ThreadPoolExecutor(1 if any(cell.builds for cell in stale) else _RESOLVERS)
+        try:
+            yield from resolvers.map(resolve, stale)
+        finally:
+            resolvers.shutdown(wait=False, cancel_futures=True)
 
     def fill(self, each: Planned) -> Planned:
         """Build the project and the commits, which the lock only holds a place for."""

@@ -154,6 +154,7 @@ def run(
         int | None, Option("-j", "--jobs", min=1, metavar="N", help="Scenarios at a time.", show_default="cores, to 8")
     ] = None,
     repeat: Annotated[int, Option(min=1, metavar="N", help="Run each N times; disagreement is flaky.")] = 1,
+    fresh: Annotated[bool, Option("--fresh", help="Run even what has a cached result.")] = False,
     strict: Annotated[bool, Option("--strict", help="No skip, unsupported or unasked simulation.")] = False,
     locked: options.Locked = False,
     shard: options.Shard = None,
@@ -180,7 +181,7 @@ def run(
     from harness.commands.workspace import RunOptions
 
     how = RunOptions(
-        runtime, base_image, gpus, workers, repeat, strict, locked, out, form, in_env, sharding.parse(shard)
+        runtime, base_image, gpus, workers, repeat, strict, locked, out, form, in_env, sharding.parse(shard), fresh
     )
     with _open(file, suite, every, where, scenario) as (workspace, selection):
         raise Exit(running.run(workspace, replace(selection, tests=tests or (), arguments=arguments or ()), how))

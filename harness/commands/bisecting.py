@@ -105,6 +105,6 @@ def _reproduce(
     as_run = dataclasses.replace(subject, scenario=trials.scenario)
     disk.write_text(path, reproduce.matrix(as_run, cells, public=False))
     answer.reproduce = shlex.join(
-        ["cumatrix", "run", "-f", nearby(path), *machine_options(answer.runtime, answer.gpus, base)]
+        ["cumatrix", "run", "-f", nearby(path), *machine_options(answer.runtime, answer.gpus, base), "--fresh"]
     )
     answer.matrix, answer.files = reproduce.matrix(subject, cells, public=True), reproduce.files(subject, trials.hidden)

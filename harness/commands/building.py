@@ -30,7 +30,7 @@ def build(workspace: Workspace, selection: Selection, options: RunOptions) -> in
     wanted = {each.locked: each.cell.label for each in planned if isinstance(each.locked, Environment)}
     states: collections.Counter[str] = collections.Counter()
     with contextlib.closing(choose(options.runtime, options.base_image, store, progress)) as runtime:
-        built = dict(Builder(store, runtime, progress).build(wanted))
+        built = dict(Builder(store, runtime, progress, trusting=False).build(wanted))
         for each in planned:
             state = built[each.locked] if isinstance(each.locked, Environment) else each.locked
             result = _check(workspace, runtime, each, state) if state and each.cell.builds else None

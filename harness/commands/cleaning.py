@@ -31,6 +31,8 @@ _OURS = {
 _SHARED = {
     "probes": rf"{_ID}\.json",
     "matrices": rf"{_ID}\.json",
+    "results": r"[0-9a-f]{64}\.json",
+    "durations": rf"{_ID}\.json",
     "drivers": _ID,
     "certificates": rf"{_ID}\.pem",
     "repodata": r"[0-9a-f]+\.(json|info\.json|lock|shards-cache-v\d+)|shards-v\d+",
@@ -85,11 +87,11 @@ def _entries(cache: Path, needed: set[str], everything: bool) -> Iterator[_Entry
         for path in sorted(folder.iterdir()) if folder.is_dir() else ():
             if found := re.fullmatch(pattern, path.name):
                 if kind in _SHARED:
-                    yield _Entry("indexes and probes", path, not everything)
+                    yield _Entry("indexes, probes and results", path, not everything)
                 else:
                     yield _Entry(kind, path, bool(found.groups()) and found[1] in needed and path.suffix != ".partial")
     if (cache / uv.CACHE).exists():
-        yield _Entry("indexes and probes", cache / uv.CACHE, not everything)
+        yield _Entry("indexes, probes and results", cache / uv.CACHE, not everything)
 
 
 def _rows(entries: list[_Entry]) -> tuple[list[list[str]], int]:

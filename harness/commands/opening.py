@@ -36,7 +36,7 @@ def shell(workspace: Workspace, selection: Selection, options: RunOptions, comma
         job = planning.jobs(workspace.file.folder, [alone], supply, runtime.isolates_gpus, 1)[-1]
         state = job.refusal
         if job.environment and not state:
-            ((_, built),) = Builder(store, runtime, progress).build({job.environment: job.label})
+            ((_, built),) = Builder(store, runtime, progress, trusting=False).build({job.environment: job.label})
             state = built if isinstance(built, Refusal) else None
         if state or not job.environment:
             kind = Fault if state and state.ended == "error" else BadInput

@@ -1,12 +1,14 @@
 """`run`."""
 
-import collections
 import contextlib
+import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
-from harness import disk, planning, text
+from harness import planning, text
 from harness.commands import facts, in_env
+from harness.commands.recording import Recorder
 from harness.commands.workspace import RunOptions, Workspace
 from harness.environments.installed import survey
 from harness.errors import Fault, Interrupted
@@ -14,23 +16,23 @@ from harness.gpus import supply as supplies
 from harness.gpus.discover import discover
 from harness.gpus.leases import Leases
 from harness.matrix.selection import Selection
-from harness.progress import Progress, counted
+from harness.progress import counted
 from harness.reporting import table
 from harness.reporting.grid import paragraph
 from harness.results import folder as folders
 from harness.results.folder import Run
-from harness.results.judge import Result, exit_status
+from harness.results.judge import exit_status
+from harness.results.reuse import Reuse
 from harness.results.tests import judge_all
 from harness.runtimes.choose import choose
 from harness.runtimes.existing import Existing
 from harness.runtimes.protocol import Runtime
+from harness.scheduling.agenda import Durations
 from harness.scheduling.builder import Builder
 from harness.scheduling.execute import Executor
-from harness.scheduling.job import Attempt, Job, Scheduler
+from harness.scheduling.job import Attempt, Job
 from harness.scheduling.pool import Pool
 from harness.sharding import WHOLE
-
-_LOG_LINES = 60
 
 
 def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
@@ -56,16 +58,19 @@ def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
         jobs = in_env.without_downloads(workspace, jobs) if options.in_env else jobs
         if any(job.scenario.gpus or job.gpus != supplies.Share() for job in jobs):
             progress.say(f"GPUs: {supply.why}")
-        workers = options.workers or min(len(os.sched_getaffinity(0)), 8)
+        cores = len(os.sched_getaffinity(0))
+        workers = options.workers or min(cores, 8)
+        jobs = [dataclasses.replace(job, threads=max(1, cores // workers) if workers > 1 else None) for job in jobs]
         cells = counted(len(options.shard.own(planned)), "cell")
         progress.say(f"{counted(len(jobs), 'result')} to get in {cells}, {workers} at a time.")
         folder = folders.create(options.out, workspace.file.folder)
         start = Run(folder, facts.gather(workspace, selection, planned, jobs, runtime, supply, options), [])
-        executor = Executor(runtime, Leases(supply.gpus), store)
-        pool = Pool(
-            (in_env.AsItStands if options.in_env else Builder)(store, runtime, progress), executor, workers, progress
-        )
-        finished, stored = _record(pool, jobs, start, options, progress)
+        recorder, interrupted = Recorder(start, jobs, options.form == "table", progress), False
+        try:
+            _get_results(workspace, jobs, runtime, supply, workers, options, recorder, folder)
+        except (KeyboardInterrupt, Interrupted):
+            interrupted = True
+        finished, stored = recorder.finish(interrupted)
 
     status = Interrupted.exit_status if finished.facts["interrupted"] else exit_status(finished.results)
     if status == 2:
@@ -89,53 +94,43 @@ def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
     return status
 
 
-def _record(
-    scheduler: Scheduler, jobs: Sequence[Job], start: Run, options: RunOptions, progress: Progress
-) -> tuple[Run, bool]:
-    """Judge and store each result as it ends, and show each suite's table as it ends. Says if all is stored."""
-    results: list[Result] = []
-    left = collections.Counter(job.suite for job in jobs)
+def _get_results(
+    workspace: Workspace,
+    jobs: Sequence[Job],
+    runtime: Runtime,
+    supply: supplies.Supply,
+    workers: int,
+    options: RunOptions,
+    recorder: Recorder,
+    folder: Path,
+) -> None:
+    """From the cache where it has them, and else by running."""
+    progress, store, file = workspace.progress, workspace.store, workspace.file
+    ours = [file.folder / path.name for path in (file.path, file.lock_path)]
+    reuse = None if options.in_env else Reuse(workspace.cache, runtime, supply, options.strict, ours)
+    left = []
+    for job in jobs:
+        if reuse:
+            reuse.note(job)
+        if reuse and not options.fresh and options.repeat == 1 and (recalled := reuse.recall(job, folder)):
+            recorder.add(job, recalled)
+        else:
+            left.append(job)
+    if len(left) < len(jobs):
+        progress.say(f"{len(jobs) - len(left)} of them are cached. --fresh runs those too.")
 
-    unstored: list[str] = []
-
-    def store(write: Callable[[], None]) -> None:
-        """A full disk loses no verdict: the table still has it."""
-        try:
-            write()
-        except OSError as error:
-            if not unstored:
-                progress.warn(f"Not every result can be stored in {start.folder}. {disk.in_words(error)}")
-            unstored.append(str(error))
-
-    def show(suite: str) -> None:
-        if options.form == "table":
-            progress.show("\n" + table.suite(Run(start.folder, start.facts, results), suite))
-
-    def finished(job: Job, attempts: Sequence[Attempt]) -> None:
-        own = judge_all(job, attempts, start.facts["runtime"]["name"], options.strict)
-        store(lambda: folders.write_results(start.folder, own))
-        results.extend(own)
-        left[job.suite] -= 1
-        advance(ended := len(jobs) - left.total())
-        if not job.refusal:
-            progress.say(f"[{ended}/{len(jobs)}] {table.line(own)}")
-        if progress.verbose and (failed := next((each for each in own if not each.expected), None)):
-            lines = (start.excerpt(failed.log, passed=False) or "").splitlines()
-            progress.say("\n".join(f"  | {line}" for line in lines[-_LOG_LINES:]))
-        if not left[job.suite]:
-            show(job.suite)
-
-    folders.write_run(start)
-    interrupted = False
+    durations = Durations(workspace.cache, ours[0])
+    builder = (in_env.AsItStands if options.in_env else Builder)(store, runtime, progress)
+    pool = Pool(builder, Executor(runtime, Leases(supply.gpus), store), workers, progress, dict(durations.seconds))
     with progress.task("Results", len(jobs)) as advance:
-        try:
-            scheduler.run(jobs, start.folder, finished)
-        except (KeyboardInterrupt, Interrupted):
-            interrupted = True
-    for suite in dict.fromkeys(result.suite for result in results if left[result.suite]):
-        show(suite)
-    ending = {"finished": facts.now(), "interrupted": interrupted}
-    whole = Run(start.folder, {**start.facts, **ending}, sorted(results, key=lambda result: result.order))
-    failures = len(unstored)
-    store(lambda: folders.write_run(whole))
-    return whole, len(unstored) == failures
+
+        def finished(job: Job, attempts: Sequence[Attempt]) -> None:
+            own = judge_all(job, attempts, runtime.name, options.strict)
+            if reuse:
+                reuse.remember(job, attempts, own, folder)
+            durations.seconds[str(job.folder)] = round(sum(each.seconds for each in attempts), 1)
+            recorder.add(job, own)
+            advance(recorder.ended)
+
+        pool.run(left, folder, finished)
+    durations.save()

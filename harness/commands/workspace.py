@@ -33,6 +33,7 @@ class RunOptions:
     form: str = "table"
     in_env: str | None = None
     shard: Shard = WHOLE
+    fresh: bool = False
 
 
 class Workspace:

@@ -104,7 +104,7 @@ class Checkouts:
         """Read once, so that all the cells of a run have the same code."""
         if (folder := project.folder) not in self._folders:
             snapshot = snapshots.take(folder)
-            self._folders[folder] = _Source(project.name or str(folder), snapshot.digest(), snapshot.copy)
+            self._folders.setdefault(folder, _Source(project.name or str(folder), snapshot.digest(), snapshot.copy))
         return self._folders[folder]
 
     def _of_commit(self, cell: Cell, name: str) -> _Source:

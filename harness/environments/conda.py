@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import re
+import threading
 from collections.abc import Collection, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +62,7 @@ class CondaForge:
         self._gateway = rattler.Gateway(cache / "repodata", client=client)
         self._prefer = prefer
         self._solved: dict[object, Solution] = {}
+        self._solving = threading.Lock()
 
     def releases(self, name: str, as_of: datetime.datetime | None) -> set[Version]:
         records = [record for record in self._query([name]) if _existed(record, as_of)]
@@ -74,8 +76,9 @@ class CondaForge:
         self, specs: Sequence[str], limits: Sequence[str], cuda: str | None, as_of: datetime.datetime | None
     ) -> Solution:
         key = (tuple(specs), tuple(limits), cuda, as_of)
-        if key not in self._solved:
-            self._solved[key] = self._solve(specs, list(limits), cuda, as_of)
+        with self._solving:  # Most cells ask the same.
+            if key not in self._solved:
+                self._solved[key] = self._solve(specs, list(limits), cuda, as_of)
         return self._solved[key]
 
     def _solve(

@@ -1,4 +1,4 @@
-"""Asking indexes what they hold, and downloading from them."""
+"""Asking indexes what they hold, and downloading from them. The clients are imported late: a warm run needs none."""
 
 import contextlib
 import datetime
@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
-import pypi_simple
-import requests
 from packaging.version import Version
 
 from harness import interrupt
@@ -95,6 +93,7 @@ class Indexes:
 
     def fetch(self, url: str, source: str, to: Path, advance: Callable[[int], None] = lambda done: None) -> str:
         """Download a file, and return its SHA-256."""
+        import requests
 
         def once() -> str:
             digest = hashlib.sha256()
@@ -114,6 +113,8 @@ class Indexes:
         return self._retrying(f"download {to.name}", source, once)
 
     def _page(self, source: str, project: str) -> dict[str, File] | None:
+        import pypi_simple
+
         with pypi_simple.PyPISimple(self.address(source)) as index:
             with contextlib.suppress(pypi_simple.NoSuchProjectError):
                 return {
@@ -131,10 +132,12 @@ class Indexes:
         return f"The {source.partition('/')[0]} index at {urlsplit(self.address(source)).hostname}"
 
     def _retrying(self, doing: str, source: str, action: Callable[[], T]) -> T:
+        import requests
+
         for pause in (*PAUSES, None):
             try:
                 return action()
-            except (requests.RequestException, pypi_simple.UnsupportedContentTypeError, ValueError) as error:
+            except (requests.RequestException, ValueError) as error:
                 cause, lasting = _cause(error)
                 if lasting or pause is None:
                     break
@@ -154,13 +157,15 @@ def refuse_other_bytes(pin: Pin, sha256: str) -> None:
 
 
 def _asked_pause(error: Exception) -> int:
-    response = error.response if isinstance(error, requests.RequestException) else None
+    response = getattr(error, "response", None)
     asked = "" if response is None else response.headers.get("Retry-After", "")
     return min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else 0
 
 
 def _cause(error: Exception) -> tuple[str, bool]:
     """What happened, in words that hold no URL, and whether trying again is pointless."""
+    import requests
+
     if isinstance(error, requests.HTTPError) and error.response is not None:
         status = error.response.status_code
         return f"answered {status} {error.response.reason}", status in (401, 404, 410)

@@ -94,10 +94,17 @@ class Shelf:
     def prefix(self, environment: Environment) -> Path:
         return self.cache / "environments" / environment.id
 
-    def seal(self, environment: Environment) -> str | None:
-        """The seal of an assembled environment that is as we made it, or else None."""
-        found = intact(self.prefix(environment))
-        return trees.seal(found.stamps) if found else None
+    def seal(self, environment: Environment, thoroughly: bool) -> str | None:
+        """That of an assembled environment. One that is found damaged has none from then on."""
+        prefix = self.prefix(environment)
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            sealed = str(json.loads(written := receipt(prefix).read_bytes())["seal"])
+            if not thoroughly or trees.seal(trees.survey(prefix) or {}) == sealed:
+                return sealed
+            with disk.exclusive(self.cache, environment.id):
+                if receipt(prefix).read_bytes() == written:  # It may have been made anew meanwhile.
+                    receipt(prefix).unlink()
+        return None
 
 
 def announce(missing: list[Pin]) -> str:

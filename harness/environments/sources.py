@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import certifi
-import pypi_simple
-import rattler
 import yaml
 
 from harness import disk
@@ -26,12 +24,29 @@ _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 @dataclass(frozen=True)
 class Sources:
-    pypi: str
-    conda_forge: str
+    """None leaves an address to its client library, which is slow to import."""
+
+    pypi_mirror: str | None
+    conda_mirror: str | None
     pytorch: str | None
-    """None leaves the address to uv."""
     patience: int = 60
     """Seconds for which an index may stall."""
+
+    @property
+    def pypi(self) -> str:
+        if self.pypi_mirror:
+            return self.pypi_mirror
+        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+        return PYPI_SIMPLE_ENDPOINT
+
+    @property
+    def conda_forge(self) -> str:
+        if self.conda_mirror:
+            return self.conda_mirror
+        from rattler import Channel
+
+        return str(Channel(CONDA_FORGE).base_url).rstrip("/") + "/"
 
 
 def without_addresses(text: str) -> str:
@@ -49,14 +64,15 @@ def configure(cache: Path) -> Sources:
     _trust(cache, [pip.get("cert"), env.get("CONDA_SSL_VERIFY") or conda.get("ssl_verify")])
 
     pypi = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL") or env.get("PIP_INDEX_URL")
-    pypi = pypi or _uv_index() or pip.get("index-url") or pypi_simple.PYPI_SIMPLE_ENDPOINT
+    pypi = pypi or _uv_index() or pip.get("index-url")
+    channel = env.get("CUMATRIX_CONDA_FORGE") or _conda_forge(conda)
     pytorch = env.get("CUMATRIX_TORCH_INDEX")
     if not re.fullmatch(r"[1-9][0-9]{0,5}", patience := env.get(PATIENCE) or str(Sources.patience)):
         raise BadInput(f"{PATIENCE} is `{patience}`. Give whole seconds, such as 120.")
     return Sources(
         patience=int(patience),
-        pypi=_address(re.sub(r"^[\w.-]+=", "", pypi), "The package index"),  # uv allows NAME=URL.
-        conda_forge=_address(env.get("CUMATRIX_CONDA_FORGE") or _conda_forge(conda), "conda-forge's mirror"),
+        pypi_mirror=pypi and _address(re.sub(r"^[\w.-]+=", "", pypi), "The package index"),  # uv allows NAME=URL.
+        conda_mirror=channel and _address(channel, "conda-forge's mirror"),
         pytorch=_address(pytorch, "CUMATRIX_TORCH_INDEX") if pytorch else None,
     )
 
@@ -151,11 +167,11 @@ def _conda_settings() -> dict[str, Any]:
     return settings
 
 
-def _conda_forge(settings: dict[str, Any]) -> str:
+def _conda_forge(settings: dict[str, Any]) -> str | None:
     if mirrors := (settings.get("mirrored_channels") or {}).get(CONDA_FORGE):
         return str(mirrors[0])
     parent = (settings.get("custom_channels") or {}).get(CONDA_FORGE)
     if parent := parent or os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias"):
         return f"{parent.rstrip('/')}/{CONDA_FORGE}"
     listed = [url for url in settings.get("channels") or () if re.fullmatch(rf"https?://.+/{CONDA_FORGE}/?", url)]
-    return str(listed[0] if listed else rattler.Channel(CONDA_FORGE).base_url)
+    return str(listed[0]) if listed else None

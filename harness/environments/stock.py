@@ -1,13 +1,17 @@
 """The cache, and the indexes that fill it."""
 
+from typing import TYPE_CHECKING
+
 from harness import disk, leftovers
 from harness.environments import sources, usage
 from harness.environments.checkouts import Checkouts
 from harness.environments.indexes import Indexes
 from harness.environments.lock import Lock
-from harness.environments.resolve import Resolver
 from harness.environments.store import Store
 from harness.progress import Progress
+
+if TYPE_CHECKING:
+    from harness.environments.resolve import Resolver
 
 
 class Stock:
@@ -21,7 +25,9 @@ class Stock:
         self.store.sweep()
         self.checkouts = Checkouts(self.store, self.sources, progress)
 
-    def resolver(self, lock: Lock) -> Resolver:
+    def resolver(self, lock: Lock) -> "Resolver":
         """One whose cells share what they can with the lock's."""
+        from harness.environments.resolve import Resolver
+
         recipes = [pin.recipe for pin in lock.pins() if pin.recipe]
         return Resolver(self.sources, self.indexes, self.store, self.checkouts, lock.hashes(), recipes)

@@ -25,6 +25,7 @@ class Store(Shelf):
         self._sources, self._indexes, self._progress = sources, indexes, progress
         self._failed: dict[str, Fault] = {}
         self._pythons: dict[str, Path] = {}
+        self._surveyed: dict[str, Tree] = {}
 
     def forget_faults(self) -> None:
         """A package that failed isn't tried again for each cell, until this is called."""
@@ -41,14 +42,17 @@ class Store(Shelf):
             refuse_other_bytes(pin, disk.sha256(shutil.copyfile(pin.path, archive)))
         return archive
 
-    def tree(self, pin: Pin, environment: Environment) -> Tree:
-        """A package's files, installed now if they are missing or damaged."""
+    def tree(self, pin: Pin, environment: Environment, trusting: bool = False) -> Tree:
+        """A package's files, installed now if they are missing or damaged.
+
+        With `trusting`, an earlier look will do. That is for a caller who would notice a later write.
+        """
         key = self.key(pin, environment)
         root = self.cache / "packages" / key
         with disk.exclusive(self.cache, key):
             if key in self._failed:
                 raise self._failed[key]
-            if (found := intact(root)) is None:
+            if (found := (self._surveyed.get(key) if trusting else None) or intact(root)) is None:
                 if receipt(root).exists():
                     self._pythons.clear()
                     self._progress.say(f"{pin.name} {pin.version} was changed in the cache; installing it again.")
@@ -59,6 +63,9 @@ class Store(Shelf):
                     discard(root)
                     self._failed[key] = error if isinstance(error, Fault) else self._disk_fault(pin.filename, error)
                     raise self._failed[key] from error
+            if pin == environment.python:
+                self._compile_standard_library(environment, found)
+            self._surveyed[key] = found
         return found
 
     def python(self, environment: Environment) -> Path:
@@ -72,7 +79,9 @@ class Store(Shelf):
         prefix = self.prefix(environment)
         with disk.exclusive(self.cache, environment.id):
             if intact(prefix) is None:
-                parts = [self.tree(pin, environment) for pin in environment.pins]
+                if prefix.exists():  # It was written to, and through its links so may any package have been.
+                    self._surveyed.clear()
+                parts = [self.tree(pin, environment, trusting=True) for pin in environment.pins]
                 try:
                     discard(prefix)
                     prefix.mkdir(parents=True)
@@ -104,8 +113,26 @@ class Store(Shelf):
                     prefixed = unpack.conda_package(pin, environment, archive, root)
                 else:
                     prefixed = unpack.python_package(pin, environment, archive, root, python, self._sources)
-                unpack.compile_bytecode(root, python)
+                unpack.compile_bytecode(root.glob("lib/python*/site-packages"), python)
                 return prefixed
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+    def _compile_standard_library(self, environment: Environment, python: Tree) -> None:
+        """conda-forge's bytecode is stale once it is unpacked, and every start would compile what it imports."""
+        library = python.root / f"lib/python{environment.python_series}"
+        if not library.is_dir() or (done := library / "__pycache__/compiled-by-cumatrix").exists():
+            return
+        others = [self.tree(pin, environment) for pin in environment.interpreter.pins if pin != environment.python]
+        work = python.root.with_name(f"{python.root.name}.partial")
+        try:
+            shutil.rmtree(work, ignore_errors=True)
+            work.mkdir()
+            for part in (*others, python):
+                part.lay_down(work)
+            unpack.compile_bytecode([library], work / "bin/python")
+            done.parent.mkdir(exist_ok=True)
+            done.touch()
         finally:
             shutil.rmtree(work, ignore_errors=True)
 

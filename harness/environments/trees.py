@@ -29,8 +29,12 @@ class Tree:
         content, old, new = (self.root / name).read_bytes(), PLACEHOLDER.encode(), os.fsencode(prefix)
         if self.prefixed[name] == "binary":
             # Each C string keeps its length, so that nothing after it moves.
-            strings = re.compile(re.escape(old) + rb"[^\0]*")
-            return strings.sub(lambda found: found[0].replace(old, new).ljust(len(found[0]), b"\0"), content)
+            moved, start = bytearray(content), content.find(old)
+            while start >= 0:
+                end = end if (end := content.find(b"\0", start)) >= 0 else len(content)
+                moved[start:end] = content[start:end].replace(old, new).ljust(end - start, b"\0")
+                start = content.find(old, end)
+            return bytes(moved)
         shebang = re.match(rb"#!(" + re.escape(old) + rb"/bin/python\S*)(.*)\n", content)
         if shebang and (b" " in new or len(shebang[0].replace(old, new)) > _LONGEST_SHEBANG):
             # The kernel splits a shebang at spaces and cuts a long one. sh and Python both accept this.
@@ -42,28 +46,38 @@ class Tree:
         """Link the files into an environment, and return the stamps that they should have there."""
         interrupt.check()
         stamps = {}
-        folders = {"": str(prefix)}
+        folders, inside = {"": str(prefix)}, f"{prefix}/"
         for name, entry in walk(self.root):
             target = f"{folders[name.rpartition('/')[0]]}/{entry.name}"
             if entry.is_dir(follow_symlinks=False):
-                os.makedirs(target, exist_ok=True)
-                # A lower package may have made this folder a link to another.
-                folders[name] = os.path.realpath(target) if os.path.islink(target) else target
+                try:
+                    os.mkdir(target)
+                except FileExistsError:  # A lower package may have made this folder a link to another.
+                    target = os.path.realpath(target) if os.path.islink(target) else target
+                    os.makedirs(target, exist_ok=True)
+                folders[name] = target
                 continue
-            if os.path.lexists(target):  # Namespace packages ship the same __init__.py; the upper one wins.
+            try:
+                made_here = self._place(name, entry, target, prefix)
+            except FileExistsError:  # Namespace packages ship the same __init__.py; the upper one wins.
                 os.unlink(target)
-            expected = self.stamps.get(name)
-            if entry.is_symlink():
-                os.symlink(os.readlink(entry), target)
-            elif name in self.prefixed:
-                Path(target).write_bytes(self.relocated(name, str(prefix)))
-                shutil.copymode(entry, target)
-            else:
-                _link(entry.path, target)
-            if expected:
-                made_here = entry.is_symlink() or name in self.prefixed
-                stamps[target.removeprefix(f"{prefix}/")] = _stamp(os.lstat(target)) if made_here else expected
+                made_here = self._place(name, entry, target, prefix)
+            if expected := self.stamps.get(name):
+                stamps[target.removeprefix(inside)] = _stamp(os.lstat(target)) if made_here else expected
         return stamps
+
+    def _place(self, name: str, entry: os.DirEntry[str], target: str, prefix: Path) -> bool:
+        """Returns whether it is a file of the environment's own, and no hard link."""
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry), target)
+        elif name in self.prefixed:
+            with open(target, "xb") as file:
+                file.write(self.relocated(name, str(prefix)))
+            shutil.copymode(entry, target)
+        else:
+            _link(entry.path, target)
+            return False
+        return True
 
 
 def _link(source: str, target: str) -> None:
@@ -72,10 +86,12 @@ def _link(source: str, target: str) -> None:
     except OSError as error:
         if error.errno not in (errno.EMLINK, errno.EPERM, errno.EXDEV, errno.ENOTSUP):
             raise
+        if os.path.lexists(target):
+            raise FileExistsError(target) from error
         shutil.copy2(source, target)
 
 
-def walk(root: Path, skip: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Everything under a folder by relative name, in a fixed order, each folder before what it holds."""
     waiting = [""]
     while waiting:
@@ -83,10 +99,9 @@ def walk(root: Path, skip: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
         with os.scandir(f"{root}/{folder}") as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         for entry in entries:
-            if entry.name != skip:
-                yield folder + entry.name, entry
-                if entry.is_dir(follow_symlinks=False):
-                    waiting.append(f"{folder}{entry.name}/")
+            yield folder + entry.name, entry
+            if entry.is_dir(follow_symlinks=False):
+                waiting.append(f"{folder}{entry.name}/")
 
 
 def _stamp(stat: os.stat_result) -> str:
@@ -98,13 +113,21 @@ def survey(root: Path) -> dict[str, str] | None:
 
     Python replaces bytecode by renaming, which harms no other link to it, so bytecode is left out.
     """
+    found, waiting = {}, [""]
     try:
-        entries = walk(root, skip="__pycache__")
-        return {
-            name: _stamp(e.stat(follow_symlinks=False)) for name, e in entries if not e.is_dir(follow_symlinks=False)
-        }
+        while waiting:  # As `walk`, but in no order and by descriptor, which takes half the time.
+            descriptor = os.open(f"{root}/{(folder := waiting.pop())}", os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                for entry in os.scandir(descriptor):
+                    if not entry.is_dir(follow_symlinks=False):
+                        found[folder + entry.name] = _stamp(entry.stat(follow_symlinks=False))
+                    elif entry.name != "__pycache__":
+                        waiting.append(f"{folder}{entry.name}/")
+            finally:
+                os.close(descriptor)
     except OSError:
         return None
+    return found
 
 
 def seal(stamps: Mapping[str, str]) -> str:

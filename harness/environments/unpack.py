@@ -1,14 +1,11 @@
 """The one installer: a downloaded package becomes a tree of files, with conda's or uv's own rules."""
 
-import asyncio
 import json
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
-
-import rattler
-from rattler.exceptions import InstallerError
 
 from harness import interrupt
 from harness.environments import uv
@@ -23,6 +20,10 @@ _PYTHON_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*python.*\n")
 
 def conda_package(pin: Pin, environment: Environment, archive: Path, root: Path) -> dict[str, str]:
     """Install into `root`, and return the files that hold the prefix. No link script is run."""
+    import asyncio
+
+    import rattler  # A warm run needs none of these, and they are slow to import.
+    from rattler.exceptions import InstallerError
 
     def record(pin: Pin) -> rattler.RepoDataRecord:
         subdir = pin.source.partition("/")[2]
@@ -82,8 +83,8 @@ def python_package(
     return prefixed
 
 
-def compile_bytecode(root: Path, python: Path) -> None:
+def compile_bytecode(folders: Iterable[Path], python: Path) -> None:
     """Once for each package, not in every environment on first import. A file that won't compile stays source."""
-    for folder in root.glob("lib/python*/site-packages"):
+    for folder in folders:
         command: list[str | Path] = [python, "-I", "-B", "-W", "ignore", "-m", "compileall", "-qq", folder]
         interrupt.run(command, {"PATH": os.defpath})

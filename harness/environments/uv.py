@@ -37,7 +37,8 @@ def run(
     if seconds := os.environ.get(PATIENCE):
         env["UV_HTTP_TIMEOUT"] = seconds
     # A variable keeps the mirror's password out of the process list.
-    env |= {"UV_DEFAULT_INDEX": sources.pypi, "UV_NO_WRAP": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    env |= {"UV_DEFAULT_INDEX": sources.pypi_mirror} if sources.pypi_mirror else {}
+    env |= {"UV_NO_WRAP": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     settings = ["--no-config", "--no-python-downloads", "--color=never", "--no-progress", f"--cache-dir={cache}"]
     return interrupt.run([find_uv_bin(), *arguments, *settings], {**(variables or {}), **env})
 

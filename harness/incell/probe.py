@@ -53,6 +53,8 @@ def loaded_cudart() -> str | None:
 def probe() -> dict[str, Any]:
     facts: dict[str, Any] = {"python": platform.python_version(), "distributions": distributions()}
     facts["builds"] = builds()
+    if "--without-torch" in sys.argv:
+        return facts
     if importlib.util.find_spec("torch"):
         try:
             import torch

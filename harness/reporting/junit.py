@@ -49,7 +49,7 @@ def render(report: Report) -> str:
 def _fill(case: Element, entry: Entry) -> None:
     result = entry.result
     properties = SubElement(case, "properties")
-    for name, value in (("outcome", result.outcome), ("gpus", result.gpus)):
+    for name, value in (("outcome", result.outcome), ("gpus", result.gpus), *[("cached", "true")] * result.cached):
         SubElement(properties, "property", name=name, value=value)
     if not (tag := _tag(result)):
         return

@@ -23,7 +23,8 @@ def counts(results: Sequence[Result]) -> str:
 def line(results: Sequence[Result]) -> str:
     first = results[0]
     simulated = " (simulated GPUs)" if first.gpus == "simulated" else ""
-    return f"{counts(results)}: {first.scenario} in {describe(first.axes) or first.suite}{simulated}"
+    cell = describe(first.axes) or first.suite
+    return f"{counts(results)}: {first.scenario} in {cell}{simulated}{' (cached)' * first.cached}"
 
 
 def summary(results: Sequence[Result]) -> str:
@@ -32,9 +33,12 @@ def summary(results: Sequence[Result]) -> str:
     simulated = sum(result.gpus == "simulated" and result.outcome in VERDICTS for result in results)
     xfails = f" ({count} xfail)" if (count := sum(result.xfail for result in results)) else ""
     text = ", ".join(f"{totals[outcome]} {outcome}{xfails * (outcome == 'fail')}" for outcome in OUTCOMES)
-    return f"{text}; {unexpected} unexpected" + (
-        f"; {counted(simulated, 'verdict')} on simulated GPUs" if simulated else ""
-    )
+    on_simulated = f"; {counted(simulated, 'verdict')} on simulated GPUs" if simulated else ""
+    return f"{text}; {unexpected} unexpected{on_simulated}{_cached(results, '; ')}"
+
+
+def _cached(results: Sequence[Result], joint: str) -> str:
+    return f"{joint}{count} cached" if (count := sum(result.cached for result in results)) else ""
 
 
 def suite(run: Run, name: str) -> str:
@@ -51,7 +55,10 @@ def suite(run: Run, name: str) -> str:
         shown = shown_axes(run, cell[0])
         rows.append([*(shown.get(axis, "-") for axis in axes), *(words.get(each, "-") for each in scenarios)])
 
-    parts = [f"{name} · {_gpus(run, results)} · {results[0].runtime}", grid([*axes, *scenarios], rows, len(axes))]
+    parts = [
+        f"{name} · {_gpus(run, results)} · {results[0].runtime}{_cached(results, ' · ')}",
+        grid([*axes, *scenarios], rows, len(axes)),
+    ]
     probed = list({result.order: result for result in results}.values())
     parts += ["\n".join([*_runtimes(probed), *_builds(probed)])]
     parts += [

@@ -3,7 +3,6 @@
 from harness.environments.store import Store
 from harness.errors import Fault
 from harness.progress import Progress
-from harness.runtimes.docker import Docker
 from harness.runtimes.local import Local, check_host
 from harness.runtimes.protocol import Runtime
 
@@ -13,6 +12,8 @@ def choose(wanted: str, base: str | None, store: Store, progress: Progress) -> R
     if wanted == "local":
         progress.say("Runtime: local, as asked.")
         return Local(store)
+    from harness.runtimes.docker import Docker  # Its client is slow to import.
+
     try:
         engine = Docker(store, base, progress)
     except Fault as error:

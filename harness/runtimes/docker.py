@@ -93,7 +93,7 @@ class Docker:
         with self._engine("build the image"):
             return self._images.build(environment, label)
 
-    def state(self, environment: Environment) -> str | None:
+    def state(self, environment: Environment, thoroughly: bool = False) -> str | None:
         with self._engine("find the image"):
             return self._images.find(self._images.name(environment))
 

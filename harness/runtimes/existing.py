@@ -28,7 +28,7 @@ class Existing(Local):
     def prepare(self, environment: Environment, label: str) -> str:
         return self._python
 
-    def state(self, environment: Environment) -> str:
+    def state(self, environment: Environment, thoroughly: bool = False) -> str:
         return self._python
 
     def prefix(self, environment: Environment) -> str:

@@ -33,8 +33,8 @@ class Local:
     def prepare(self, environment: Environment, label: str) -> str:
         return str(self._store.assemble(environment))
 
-    def state(self, environment: Environment) -> str | None:
-        return self._store.seal(environment)
+    def state(self, environment: Environment, thoroughly: bool = False) -> str | None:
+        return self._store.seal(environment, thoroughly)
 
     def prefix(self, environment: Environment) -> str:
         return str(self._store.prefix(environment))

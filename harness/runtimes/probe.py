@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
 from harness import disk
-from harness.environments.locked import Environment
+from harness.environments.locked import Environment, comes_with_torch
 from harness.errors import Fault, Unsupported
 from harness.matrix import values
 from harness.runtimes import process
@@ -18,18 +19,47 @@ from harness.runtimes.protocol import Access, Runtime
 _TIMEOUT = 600
 
 
-def probe(runtime: Runtime, environment: Environment, cache: Path) -> dict[str, Any]:
-    """What the environment holds. Raises Fault or Unsupported if that isn't what its cell says."""
-    key = disk.digest([environment.id, runtime.name, runtime.identity, disk.sha256(disk.INCELL / "probe.py")])
-    path = cache / "probes" / f"{key}.json"
-    facts: dict[str, Any] | None = None
-    with contextlib.suppress(OSError, ValueError):
-        facts = json.loads(path.read_text(encoding="utf-8"))
-    if facts is None:
+def probe(
+    runtime: Runtime,
+    environment: Environment,
+    cache: Path,
+    borrows: bool = False,
+    before: Callable[[], object] = lambda: None,
+) -> dict[str, Any]:
+    """What the environment holds. Raises Fault or Unsupported if that isn't what its cell says.
+
+    Importing torch takes as long as many a scenario. A probe that `borrows` takes what it would show from a cell that
+    has the same torch and native libraries, so a cell in which a scenario fails has to be probed again without.
+    `before` is called unless the answer is known already.
+    """
+
+    def path(what: object) -> Path:
+        key = disk.digest([what, runtime.name, runtime.identity, disk.sha256(disk.INCELL / "probe.py")])
+        return cache / "probes" / f"{key}.json"
+
+    def stored(what: object) -> dict[str, Any] | None:
+        with contextlib.suppress(OSError, ValueError):
+            return dict(json.loads(path(what).read_bytes()))
+        return None
+
+    def asked(*arguments: str) -> dict[str, Any]:
         no_gpus = {"CUDA_VISIBLE_DEVICES": ""}
-        facts = process.ask(runtime, environment, "probe.py", timeout=_TIMEOUT, access=Access(), variables=no_gpus)
+        return process.ask(
+            runtime, environment, "probe.py", *arguments, timeout=_TIMEOUT, access=Access(), variables=no_gpus
+        )
+
+    native = [pin.id for pin in environment.pins if pin.is_conda or comes_with_torch(pin.name)]
+    facts = stored(environment.id) or (stored([environment.id]) if borrows else None)
+    if facts is None and borrows and environment.provider("torch") and (lent := stored(native)):
+        before()
+        disk.write_json(path([environment.id]), facts := asked("--without-torch") | lent)
+    if facts is None:
+        before()
+        facts = asked()
         if "torch_error" not in facts:  # That may be the machine's doing, and may pass.
-            disk.write_json(path, facts)
+            disk.write_json(path(environment.id), facts)
+            if environment.provider("torch"):
+                disk.write_json(path(native), {name: facts.get(name) for name in ("torch", "cuda")})
     if differences := _differences(environment, facts):
         raise Fault(f"What is installed isn't what is locked: {'; '.join(differences)}.")
     _check_cuda(environment, facts)

@@ -1,6 +1,6 @@
 """What every runtime provides."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -36,8 +36,8 @@ class Runtime(Protocol):
     def prepare(self, environment: Environment, label: str) -> str:
         """Make the environment ready, and say where it is."""
 
-    def state(self, environment: Environment) -> Hashable | None:
-        """Equal before and after a process, unless the environment was changed. None if it isn't ready."""
+    def state(self, environment: Environment, thoroughly: bool = False) -> str | None:
+        """Names this making of the environment; None if it isn't ready. A write into it shows only `thoroughly`."""
 
     def prefix(self, environment: Environment) -> str:
         """Where a process finds the environment."""

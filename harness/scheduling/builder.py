@@ -1,6 +1,7 @@
 """Making environments ready, the cheapest first, while the packages of later ones are already on their way."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -28,10 +29,14 @@ class Ready:
 
 
 class Builder:
-    def __init__(self, store: Store, runtime: Runtime, progress: Progress, announces: bool = True) -> None:
+    def __init__(
+        self, store: Store, runtime: Runtime, progress: Progress, announces: bool = True, trusting: bool = True
+    ) -> None:
+        """`trusting` is for jobs, after which the environment is looked at anyway. `Ready.where` may then be empty."""
         self._store, self._runtime, self._progress, self._announces = store, runtime, progress, announces
         self._compiler = Compiler(store, progress)
         self.gate = Gate()
+        self._trusting = trusting
 
     def build(self, *groups: Mapping[Environment, str]) -> Iterator[tuple[Environment, Ready | Refusal]]:
         """Each group maps environments to their labels, and is done before the next, but compiles come last.
@@ -73,12 +78,13 @@ class Builder:
 
     def _install(self, pin: Pin, environment: Environment) -> None:
         with self.gate.enter():
-            self._store.tree(pin, environment)
+            self._store.tree(pin, environment, trusting=True)
 
     def _prepare(self, environment: Environment, label: str) -> Ready:
         with self.gate.enter(), self._progress.task(f"Preparing {label}"):
-            where = self._runtime.prepare(environment, label)
-            return Ready(where, probe(self._runtime, environment, self._store.cache))
+            prepare = functools.cache(lambda: self._runtime.prepare(environment, label))
+            where = "" if self._trusting and self._has(environment) else prepare()
+            return Ready(where, probe(self._runtime, environment, self._store.cache, self._trusting, prepare))
 
     def _finish(self, environment: Environment, label: str, installs: list[Future[None]] | None) -> Ready | Refusal:
         try:

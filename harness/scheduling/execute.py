@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import signal
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from harness import disk
@@ -16,6 +16,7 @@ from harness.gpus import simulation, stub, supply
 from harness.gpus.leases import Leases
 from harness.matrix.model import BUILD, GpuRequest
 from harness.runtimes import process
+from harness.runtimes.probe import probe
 from harness.runtimes.process import Scratch
 from harness.runtimes.protocol import Access, Runtime
 from harness.scheduling import excuses, output, ports, testing, workdir
@@ -27,6 +28,9 @@ _PROXIES = [
 ]
 
 _SHELL_KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
+_QUICK_SECONDS = 5
+_WRITTEN_TO = "Its environment was written to, and will be rebuilt. Write to the working folder."
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +39,7 @@ class _Setting:
     access: Access
     variables: Mapping[str, str]
     cwd: Path
-    state: Hashable | None
+    state: str | None
     """The environment's, beforehand."""
     grant: Grant | None
 
@@ -44,6 +48,10 @@ class Executor:
     def __init__(self, runtime: Runtime, leases: Leases, store: Store) -> None:
         self._runtime, self._store = runtime, store
         self._grants = Grants(runtime, leases, store.cache)
+        self.gpus = len(leases.gpus)
+
+    def inspect(self, environment: Environment) -> str | None:
+        return self._runtime.state(environment, thoroughly=True)
 
     def attempt(
         self,
@@ -54,8 +62,9 @@ class Executor:
         alone: bool,
         pick: Pick | None = None,
         port_was_taken: bool = False,
+        trusting: bool = False,
     ) -> Attempt:
-        """`alone` says that this is the second try, which stands."""
+        """`alone` says that this is the second try, which stands. If `trusting`, a quick pass is `unverified`."""
         pick = pick or Pick()
         printed: list[bytes] = []
         try:
@@ -66,7 +75,18 @@ class Executor:
                 stack.callback(lambda: _keep_log(job, printed[0], folder / log_name(number)) if printed else None)
                 setting = stack.enter_context(self._setting(job, environment))
                 try:
-                    return dataclasses.replace(self._judged(job, environment, number, setting, alone, pick), pick=pick)
+                    try:
+                        ending = self._run(job, environment, setting, pick)
+                    except (Fault, OSError) as error:  # Such as an interpreter that is gone.
+                        if isinstance(error, Outage) or self.inspect(environment) == setting.state:
+                            raise
+                        return Attempt(number, "error", reason=_WRITTEN_TO, retry_alone=not alone, pick=pick)
+                    quick = ending.code == 0 and ending.seconds < _QUICK_SECONDS and job.name != BUILD
+                    unverified = setting.state if trusting and quick and job.scenario.pytest is None else None
+                    if not unverified and (setting.state is None or self.inspect(environment) != setting.state):
+                        return Attempt(number, "error", reason=_WRITTEN_TO, retry_alone=not alone, pick=pick)
+                    attempt = self._judged(job, environment, number, setting, ending, alone, pick)
+                    return dataclasses.replace(attempt, pick=pick, unverified=unverified)
                 finally:
                     if setting.scratch.log.exists():
                         printed.append(setting.scratch.log.read_bytes())
@@ -105,6 +125,7 @@ class Executor:
             )
             # Tests may start several groups at once, which find their own ports unless they are given one.
             own = {"PET_MASTER_PORT": port} | ({"MASTER_PORT": port} if scenario.pytest is None else {})
+            own |= dict.fromkeys(_THREADS if job.threads else (), str(job.threads))
             passed = [*scenario.pass_env, *(_PROXIES if scenario.network else ())]
             own |= {name: os.environ[name] for name in passed if name in os.environ} | scenario.env
             named = supply.variables(request, simulation.devices(request))
@@ -128,14 +149,19 @@ class Executor:
                 raise
 
     def _judged(
-        self, job: Job, environment: Environment, number: int, setting: _Setting, alone: bool, pick: Pick
+        self,
+        job: Job,
+        environment: Environment,
+        number: int,
+        setting: _Setting,
+        ending: process.Ending,
+        alone: bool,
+        pick: Pick,
     ) -> Attempt:
         """The attempt, or an error if anything but the libraries may be to blame for it."""
         runtime, scenario = self._runtime, job.scenario
-        ending = self._run(job, environment, setting, pick)
-        if setting.state is None or runtime.state(environment) != setting.state:
-            reason = "Its environment was written to while it ran, and will be rebuilt. Write to the working folder."
-            return Attempt(number, "error", reason=reason, retry_alone=not alone, seconds=ending.seconds)
+        if ending.code != 0 and environment.cuda:
+            probe(runtime, environment, self._store.cache)
         if setting.grant:
             self._grants.confirm(environment, setting.grant, passed=ending.code == 0)
         if ending.code in _SHELL_KILLED and scenario.command and not scenario.command[0].startswith("python"):

@@ -88,6 +88,8 @@ class Job:
     """The tests to run, if not all."""
     retries: bool = True
     shard: int = 1
+    threads: int | None = None
+    """Its share of the cores, if it has to share them."""
 
     @functools.cached_property
     def secrets(self) -> Secrets:
@@ -104,7 +106,7 @@ class Job:
         known = self.known_bad or self.knows(test.id)
         return test.xfail or (known and (self.scenario.symptom is None or test.symptom_seen))
 
-    @property
+    @functools.cached_property
     def folder(self) -> Path:
         """Relative to the run's."""
         words = re.sub(r"[^\w.]+", "-", "_".join(self.axes.values()))[:100]
@@ -112,7 +114,7 @@ class Job:
 
     def as_json(self) -> dict[str, Any]:
         env = {name: MASK if looks_secret(name, value) else value for name, value in self.scenario.env.items()}
-        return {name: value for name, value in vars(self).items() if name != "secrets"} | {
+        return {name: value for name, value in vars(self).items() if name not in ("secrets", "folder")} | {
             "scenario": self.scenario.model_copy(update={"env": env}).model_dump(by_alias=True, exclude_defaults=True),
             "environment": self.environment and self.environment.id,
             "gpus": vars(self.gpus),
@@ -135,6 +137,8 @@ class Attempt:
     """What it did that the simulator doesn't model."""
     retry_alone: bool = False
     """Other work or an outage may be to blame for this ending, so it stands only until an attempt is made alone."""
+    unverified: str | None = None
+    """Of a quick pass: the state in which its environment has yet to be found, for it to count."""
     port_taken: bool = False
     """If so, the next attempt also waits for the other runs on this machine."""
     gpus: tuple[str, ...] = ()

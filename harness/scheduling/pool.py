@@ -2,126 +2,171 @@
 
 import collections
 import concurrent.futures
-import dataclasses
+import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from harness import disk, interrupt
 from harness.environments.locked import Environment
-from harness.errors import Interrupted
+from harness.errors import Fault, Interrupted
 from harness.matrix.model import BUILD
 from harness.progress import Progress
-from harness.scheduling import testing
+from harness.scheduling.agenda import Agenda
+from harness.scheduling.attempts import Attempter
 from harness.scheduling.builder import Builder, Ready
 from harness.scheduling.execute import Executor, refused
-from harness.scheduling.job import Attempt, Finished, Job, Pick, Refusal, log_name
+from harness.scheduling.job import Attempt, Finished, Job, Refusal, log_name
+from harness.scheduling.records import begin, record
 
 _STOP_SECONDS = 3
-_RAN = ("exit", "crash", "timeout")
+_SHARING_SECONDS = 4
 
 
 class Pool:
-    def __init__(self, builder: Builder, executor: Executor, workers: int, progress: Progress) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        executor: Executor,
+        workers: int,
+        progress: Progress,
+        durations: Mapping[str, float] | None = None,
+    ) -> None:
         self._builder, self._executor, self._workers, self._progress = builder, executor, workers, progress
-        self._finishing = threading.Lock()
+        self._durations = durations or {}
 
     def run(self, jobs: Sequence[Job], folder: Path, finished: Finished) -> None:
-        def finish(job: Job, attempts: Sequence[Attempt]) -> None:
-            with self._finishing:
-                finished(job, attempts)
-
-        def refuse(job: Job, refusal: Refusal) -> None:
-            try:
-                attempt = _record(refused(job, refusal, _begin(job, folder) / log_name(1)), job, folder, None)
-            except OSError as error:
-                attempt = _unrecorded(error)
-            finish(job, [attempt])
-
-        def work(
-            job: Job, environment: Environment, ready: Ready, check: Future[Refusal | None] | None
-        ) -> Refusal | None:
-            """Returns what the cell's other jobs come to, if this is its `build`."""
-            if refusal := check and check.result():
-                refuse(job, refusal)
-                return None
-            try:
-                attempts = self._attempts(job, environment, ready, folder)
-            except OSError as error:
-                attempts = [_unrecorded(error)]
-            finish(job, attempts)
-            return _after_check(attempts[-1])
-
+        work = _Work(Attempter(self._executor, self._builder.gate, self._progress, folder), finished)
+        agenda = Agenda(self._executor.gpus, self._durations, in_order=self._workers == 1)
         waiting: dict[Environment, list[Job]] = collections.defaultdict(list)
         suites: dict[str, dict[Environment, str]] = collections.defaultdict(dict)
         for job in jobs:
             if job.refusal:
-                refuse(job, job.refusal)
+                work.refuse(job, job.refusal)
             elif job.environment:  # A cell in which nothing can run isn't built.
                 waiting[job.environment].append(job)
                 suites[job.suite][job.environment] = job.label
 
-        workers = concurrent.futures.ThreadPoolExecutor(self._workers)
-        running: list[Future[Any]] = []
+        def do_the_next() -> None:
+            with agenda.next() as job:
+                work.do(job)
+
+        workers, ended = concurrent.futures.ThreadPoolExecutor(self._workers), threading.Event()
+        lookout = concurrent.futures.ThreadPoolExecutor(1)
+        looking = lookout.submit(work.settle_meanwhile, ended)
+        running: list[Future[None]] = []
         try:
             for environment, built in self._builder.build(*suites.values()):
-                check = None
+                work.cells[environment] = _Cell(environment, built, len(waiting[environment]))
                 for job in waiting[environment]:
-                    if isinstance(built, Refusal):
-                        running.append(workers.submit(refuse, job, built))
-                    elif environment.built and job.name == BUILD:  # It is the first of its cell's jobs.
-                        running.append(check := workers.submit(work, job, environment, built, None))
-                    else:
-                        running.append(workers.submit(work, job, environment, built, check))
+                    if environment.built and job.name == BUILD:
+                        work.checks[job.folder.parent] = Future()
+                    agenda.add(job)
+                running += [workers.submit(do_the_next) for _ in waiting[environment]]
             for future in running:
                 future.result()
+            ended.set()
+            looking.result()
         except BaseException:
             interrupt.requested.set()
+            ended.set()
             workers.shutdown(wait=False, cancel_futures=True)
-            concurrent.futures.wait([future for future in running if future.running()], _STOP_SECONDS)
+            concurrent.futures.wait([future for future in (*running, looking) if future.running()], _STOP_SECONDS)
+            work.settle_all()
             raise
         workers.shutdown()
+        lookout.shutdown()
 
-    def _attempts(self, job: Job, environment: Environment, ready: Ready, folder: Path) -> list[Attempt]:
-        here = _begin(job, folder)
-        attempts: list[Attempt] = []
-        repeats, alone, pick, begun, port_taken = 0, False, Pick(job.only), 0, False
-        while repeats < job.repeat or _needs_confirming(job, attempts):
-            if alone:
-                self._progress.say(f"Running {job.name} in {job.label} again, alone: {attempts[-1].reason}")
-            with self._builder.gate.enter(alone) as crowded, self._progress.task(f"Running {job.name} in {job.label}"):
-                attempt = self._executor.attempt(job, environment, len(attempts) + 1, here, alone, pick, port_taken)
-                alone, port_taken = attempt.retry_alone, attempt.port_taken
-                if attempt.ended == "timeout" and not crowded():
-                    # Nothing else is to blame, so it counts: if the next attempt passes, that is flaky.
-                    attempt = dataclasses.replace(attempt, retry_alone=False)
-            if not (here / attempt.log).exists() or attempt.ended in ("error", "unsupported"):
-                with (here / attempt.log).open("a", encoding="utf-8") as log:
-                    log.write(f"cumatrix: {job.secrets.mask(attempt.reason)}\n")
-            attempts.append(_record(attempt, job, folder, ready))
-            if attempt.ended == "interrupted":
-                raise Interrupted
-            if alone:
-                pick = testing.rest(attempt)
-            elif job.scenario.pytest is not None and (more := testing.follow_up(job, attempts[begun:])):
-                pick = more
-            else:
-                repeats, pick, begun = repeats + 1, Pick(job.only), len(attempts)
+
+@dataclass
+class _Cell:
+    environment: Environment
+    built: Ready | Refusal
+    left: int
+    passes: list[tuple[Job, list[Attempt]]] = field(default_factory=list)
+    """Those that wait for a look at whether the environment is still whole."""
+    changing: threading.Lock = field(default_factory=threading.Lock)
+
+
+class _Work:
+    """A look at an environment's files takes longer than a quick scenario, so those that pass share one."""
+
+    def __init__(self, attempter: Attempter, finished: Finished) -> None:
+        self._attempter, self._finished = attempter, finished
+        self._finishing = threading.Lock()
+        self.cells: dict[Environment, _Cell] = {}
+        self.checks: dict[Path, Future[Refusal | None]] = {}
+        """What each cell's `build` says of its other jobs."""
+
+    def do(self, job: Job) -> None:
+        assert job.environment
+        cell, check = self.cells[job.environment], self.checks.get(job.folder.parent)
+        refusal = cell.built if isinstance(cell.built, Refusal) else None
+        if check and job.name == BUILD:
+            verdict: Refusal | None = Refusal("error", "Its source build couldn't be checked.")
+            try:
+                verdict = self.refuse(job, refusal) if refusal else _after_check(self._run(job, cell)[-1])
+            finally:
+                check.set_result(verdict)
+        elif refusal := refusal or (check.result() if check else None):
+            self.refuse(job, refusal)
+        else:
+            self._run(job, cell)
+        with cell.changing:
+            cell.left -= 1
+        if not cell.left:
+            self._settle(cell)
+
+    def refuse(self, job: Job, refusal: Refusal) -> Refusal:
+        folder = self._attempter.folder
+        try:
+            attempt = record(refused(job, refusal, begin(job, folder) / log_name(1)), job, folder, None)
+        except OSError as error:
+            attempt = _unrecorded(error)
+        self._finish(job, [attempt])
+        return refusal
+
+    def settle_meanwhile(self, ended: threading.Event) -> None:
+        while not ended.wait(_SHARING_SECONDS):
+            self.settle_all()
+
+    def settle_all(self) -> None:
+        """After an interruption, what would have to be run again gets no verdict."""
+        for cell in list(self.cells.values()):
+            with contextlib.suppress(Interrupted):
+                self._settle(cell)
+
+    def _run(self, job: Job, cell: _Cell, void: Sequence[Attempt] = ()) -> list[Attempt]:
+        assert isinstance(cell.built, Ready)
+        try:
+            attempts = self._attempter.attempts(job, cell.environment, cell.built, void)
+        except OSError as error:
+            attempts = [_unrecorded(error)]
+        if attempts[-1].unverified is None:
+            self._finish(job, attempts)
+        else:
+            with cell.changing:
+                cell.passes.append((job, attempts))
         return attempts
 
+    def _settle(self, cell: _Cell) -> None:
+        with cell.changing:
+            passes, cell.passes = cell.passes, []
+        state = None
+        with contextlib.suppress(Fault):
+            state = self._attempter.executor.inspect(cell.environment) if passes else None
+        for job, attempts in passes:
+            if attempts[-1].unverified == state:
+                self._finish(job, attempts)
+            else:
+                interrupt.check()
+                self._run(job, cell, attempts)
 
-def _needs_confirming(job: Job, attempts: Sequence[Attempt]) -> bool:
-    """Whether it has failed unexpectedly, and only once. Single tests have been run again already."""
-    firsts = [each for each in attempts if each.ended in _RAN and each.pick.kind == "first"]
-    if not job.retries or len(firsts) != 1 or attempts[-1].ended not in _RAN:
-        return False
-    (first,) = firsts
-    if any(test.collecting for test in testing.surprises(job, first)):
-        return True
-    of_tests = first.running or first.finish == "slow" or any(test.unwell for test in first.tests)
-    return first.status != 0 and not (of_tests or first.marks or job.expects(first))
+    def _finish(self, job: Job, attempts: Sequence[Attempt]) -> None:
+        with self._finishing:
+            self._finished(job, attempts)
 
 
 def _unrecorded(error: OSError) -> Attempt:
@@ -135,14 +180,3 @@ def _after_check(attempt: Attempt) -> Refusal | None:
     if attempt.status != 0:
         return Refusal("unsupported", f"Its source build fails the check: {attempt.reason}")
     return None
-
-
-def _begin(job: Job, folder: Path) -> Path:
-    disk.write_json(folder / job.folder / "job.json", job.as_json())
-    return folder / job.folder
-
-
-def _record(attempt: Attempt, job: Job, folder: Path, ready: Ready | None) -> Attempt:
-    attempt = dataclasses.replace(attempt.masked(job.secrets), probe=ready.probe if ready else None)
-    disk.write_json(folder / job.folder / f"attempt-{attempt.number}.json", attempt.as_json(job.secrets))
-    return attempt

@@ -83,6 +83,7 @@ class Contents:
             "rerun": [notes.rerun(run, result)] if result.test is None else notes.rerun_around_test(run, result),
             "about": run.facts.get("about", {}).get(result.suite, {}).get(result.scenario),
             "source": result.source if (result.source or "").startswith(("https://", "http://")) else None,
+            "cached": result.cached,
             "loaded": notes.loaded(result),
             "packages": self._packages[result.environment],
         }

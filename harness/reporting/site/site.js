@@ -242,7 +242,7 @@ async function details(result) {
   const facts = [
     ["machine", `${run.machine}; ${run.system}; ${counted(run.cores, "core")}`],
     ["loaded", detail.loaded],
-    ["run", `${run.when}, by cumatrix ${run.version}; it took ${result.seconds} s`],
+    ["run", `${run.when}, by cumatrix ${run.version}; it took ${result.seconds} s${detail.cached ? " in an earlier run, and was cached" : ""}`],
     ["reported in", detail.source && element("a", { href: detail.source, rel: "noreferrer" }, detail.source)],
   ].filter(([, value]) => value);
   const heading = (text) => element("h3", {}, text);

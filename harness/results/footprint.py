@@ -1,0 +1,182 @@
+"""The user's files that a scenario may read. Where that can't be told from its source, it is all of its folder."""
+
+import ast
+import contextlib
+import hashlib
+import os
+import re
+import stat
+import sys
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import disk
+from harness.environments import snapshots
+from harness.scheduling import workdir
+from harness.scheduling.job import Job
+
+_MOST_FILES = 20_000
+_LARGEST_READ = 10_000_000  # A larger file is known by its size and times.
+_NEVER_READ = (".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".nox", ".tox")
+# With any of these, a program may come to files that it doesn't name.
+_ROAMING = re.compile(
+    r"\b(__file__|__import__|__path__|__spec__|import_module|spec_from_\w+|SourceFileLoader|runpy|pkgutil|addsitedir"
+    r"|sys\.path|sys\.argv\[0\]|from sys import|getfile|getsourcefile|hydra)\b|(?<![\w.])(exec|eval)\("
+)
+
+Stamp = tuple[int, ...] | None
+
+
+class Boundless(Exception):
+    """There are too many files to tell whether one has changed."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    digest: str
+    stamps: dict[Path, Stamp]
+
+    def stands(self) -> bool:
+        """Whether no file has been touched since."""
+        return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
+
+
+class Footprints:
+    def __init__(self, ours: Collection[Path]) -> None:
+        """`ours` are the matrix file and its lock, whose meaning is known by other means."""
+        self._ours = ours
+        self._files: dict[Path, tuple[Stamp, str]] = {}
+        self._folders: dict[Path, list[Path]] = {}
+        self._modules: dict[Path, list[str]] = {}
+
+    def of(self, job: Job, distributions: Collection[str]) -> Footprint:
+        """Raises Boundless."""
+        scenario, source = job.scenario, job.source
+        words = [*(scenario.command or ()), *(scenario.pytest or ()), *scenario.args]
+        work = source / (scenario.cwd or ".")
+        # A path may follow an option's `=`, or be one of a list in a variable.
+        parts = [part for word in (*words, *scenario.env.values()) for part in {word, *re.split("[=:]", word)} if part]
+        named = [path for part in parts if os.path.exists(path := work / part) and _is_the_users(path, part, job)]
+        programs = [source / scenario.script] if scenario.script else []
+        programs += [
+            path for path in named if path.is_file() and (path.suffix in (".py", ".sh") or os.access(path, os.X_OK))
+        ]
+
+        paths = [*named, *(source / each for each in scenario.inputs)]
+        paths += [workdir.root(job)] if scenario.pytest is not None else []
+        paths += [source, work] if scenario.cwd else []
+        listings = {}
+        for program in map(Path.resolve, programs):
+            listings[str(program.parent)] = beside = self._importable(program.parent)
+            # A library's own import may be answered from beside the script too.
+            shadows = [name for name in beside if name in sys.stdlib_module_names or name.lower() in distributions]
+            reached = self._reached(program, shadows)
+            paths += [source, program.parent] if reached is None else reached
+        files = sorted({file for path in dict.fromkeys(paths) for file in self._under(path)})
+        known = {file: self._known(file) for file in files}
+        digest = disk.digest([listings, [[str(file), content] for file, (_, content) in known.items()]])
+        return Footprint(digest, {file: stamp for file, (stamp, _) in known.items()})
+
+    def _importable(self, folder: Path) -> list[str]:
+        if folder not in self._modules:
+            names = (path.name.partition(".")[0] for path in folder.iterdir() if _is_module(path))
+            self._modules[folder] = sorted(set(names))
+        return self._modules[folder]
+
+    def _reached(self, program: Path, also: Iterable[str]) -> list[Path] | None:
+        """What it imports from beside it, or names in a string. None if it may reach more."""
+        folder, beside = program.parent, self._importable(program.parent)
+
+        def modules(name: str) -> list[Path]:
+            return [folder / name, *folder.glob(f"{name}.*")] if name in beside else []
+
+        found = [program, *(path for name in also for path in modules(name))]
+        for path in found:
+            for file in self._under(path):
+                if file == program or file.suffix == ".py":
+                    if (mentioned := _mentioned(file)) is None:
+                        return None
+                    found += [each for name in mentioned for each in modules(name) if each not in found]
+        return found
+
+    def _under(self, top: Path) -> list[Path]:
+        if not os.path.isdir(top):
+            return [] if top in self._ours else [top]
+        if top not in self._folders:
+            found: list[Path] = []
+            waiting, seen = [top], set()
+            while waiting:
+                if (real := (folder := waiting.pop()).resolve()) not in seen:
+                    seen.add(real)
+                    with contextlib.suppress(OSError):
+                        for path in folder.iterdir():
+                            if not os.path.isdir(path):
+                                found += [] if path in self._ours or _is_our_output(path) else [path]
+                            elif path.name not in _NEVER_READ and not snapshots.is_clutter(path):
+                                waiting.append(path)
+                if len(found) + len(seen) > _MOST_FILES:
+                    raise Boundless
+            self._folders[top] = found
+        return self._folders[top]
+
+    def _known(self, file: Path) -> tuple[Stamp, str]:
+        if file not in self._files:
+            stamp = _stamp(file)
+            content = str(stamp)
+            with contextlib.suppress(OSError):
+                if stamp and stat.S_ISREG(stamp[0]) and stamp[1] <= _LARGEST_READ:
+                    content = f"{hashlib.sha256(file.read_bytes()).hexdigest()} {stamp[0] & 0o111}"
+            self._files[file] = stamp, content
+        return self._files[file]
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _is_the_users(path: Path, word: str, job: Job) -> bool:
+    """Elsewhere than under the matrix, a file counts if a word names it, and a folder if a relative path does."""
+    inside = path.resolve().is_relative_to(workdir.root(job))
+    return inside or not os.path.isabs(word) or (path.is_file() and not word.startswith(("/dev/", "/proc/", "/sys/")))
+
+
+def _is_module(path: Path) -> bool:
+    return any(path.glob("*.py")) if path.is_dir() else path.suffix in (".py", ".pyc", ".so")
+
+
+def _is_our_output(path: Path) -> bool:
+    """As with `cumatrix run > log` in the scenario's folder."""
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return True
+    return False
+
+
+def _mentioned(file: Path) -> set[str] | None:
+    """The top-level modules that it imports, and the words of its strings, in which a launcher's target would be."""
+    try:
+        text = file.read_text(encoding="utf-8")
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return None
+    return None if _ROAMING.search(text) else set(_names(tree))
+
+
+def _names(tree: ast.AST) -> Iterator[str]:
+    docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield (node.module or "").partition(".")[0]
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in docstrings:
+            yield from re.findall(r"^(\w+)(?:[.:]\w+)*$", node.value)
+            yield from re.findall(r"(?:import|from|-m) (\w+)", node.value) + re.findall(r"(\w+)\.py\b", node.value)
