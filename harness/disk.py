@@ -38,6 +38,8 @@ def cache_folder() -> Path:
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if not any(folder.iterdir()):  # It may lie in a project, whose copies and backups should pass it by.
+            (folder / "CACHEDIR.TAG").write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
     except OSError as error:
         raise BadInput(f"Can't make the cache at {folder}: {error.strerror}. {remedy}") from error
     return folder

@@ -31,6 +31,8 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if {"small_disk", "little_memory"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.root)
         if item.get_closest_marker("docker"):
             item.add_marker(pytest.mark.xdist_group("docker"))  # One worker, so one engine.
         elif "recorded" in item.fixturenames:

@@ -23,5 +23,5 @@ jobs:
         with:
           python-version: "3.11"
       - run: ./nox -s lint
-      # The tests of Docker start an engine of their own, as root on Debian. .ci/run has them.
-      - run: ./nox -s tests -- -m 'not torch and not docker'
+      # Those of Docker, and of full disks and memory, need root on Debian. .ci/run has them.
+      - run: ./nox -s tests -- -m 'not torch and not docker and not root'

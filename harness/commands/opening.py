@@ -34,7 +34,7 @@ def shell(workspace: Workspace, selection: Selection, options: RunOptions, comma
     with contextlib.closing(choose(options.runtime, options.base_image, store, progress)) as runtime:
         alone = dataclasses.replace(planned, scenarios={names[0]: planned.scenarios[names[0]]})
         job = planning.jobs(workspace.file.folder, [alone], supply, runtime.isolates_gpus, 1)[-1]
-        state = job.refusal
+        job, state = dataclasses.replace(job, threads=options.threads), job.refusal
         if job.environment and not state:
             ((_, built),) = Builder(store, runtime, progress, trusting=False).build({job.environment: job.label})
             state = built if isinstance(built, Refusal) else None

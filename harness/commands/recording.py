@@ -1,6 +1,9 @@
 """Storing and showing a run's results as they come."""
 
 import collections
+import contextlib
+import os
+import tempfile
 from collections.abc import Callable, Sequence
 
 from harness import disk
@@ -13,6 +16,7 @@ from harness.results.judge import Result
 from harness.scheduling.job import Job
 
 _LOG_LINES = 60
+_RESERVE_BYTES = 1_000_000
 
 
 class Recorder:
@@ -22,6 +26,10 @@ class Recorder:
         self._left = collections.Counter(job.suite for job in jobs)
         self._warned = False
         folders.write_run(start)
+        # Given up when the disk fills, so that the results until then can be written. It has no name to be left behind.
+        self._reserve = tempfile.TemporaryFile(dir=start.folder, buffering=0)  # noqa: SIM115
+        with contextlib.suppress(OSError):
+            self._reserve.write(os.urandom(_RESERVE_BYTES))
 
     @property
     def ended(self) -> int:
@@ -43,6 +51,7 @@ class Recorder:
         """The whole run, and whether it is stored."""
         for suite in dict.fromkeys(result.suite for result in self._results if self._left[result.suite]):
             self._show(suite)
+        self._reserve.close()
         ending = {"finished": facts.now(), "interrupted": interrupted}
         whole = Run(
             self._start.folder, {**self._start.facts, **ending}, sorted(self._results, key=lambda each: each.order)
@@ -56,7 +65,11 @@ class Recorder:
     def _store(self, write: Callable[[], None]) -> bool:
         """A full disk loses no verdict: the table still has it."""
         try:
-            write()
+            try:
+                write()
+            except OSError:
+                self._reserve.close()
+                write()
         except OSError as error:
             if not self._warned:
                 self._progress.warn(f"Not every result can be stored in {self._start.folder}. {disk.in_words(error)}")

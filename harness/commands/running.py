@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -58,16 +57,14 @@ def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
         jobs = in_env.without_downloads(workspace, jobs) if options.in_env else jobs
         if any(job.scenario.gpus or job.gpus != supplies.Share() for job in jobs):
             progress.say(f"GPUs: {supply.why}")
-        cores = len(os.sched_getaffinity(0))
-        workers = options.workers or min(cores, 8)
-        jobs = [dataclasses.replace(job, threads=max(1, cores // workers) if workers > 1 else None) for job in jobs]
+        jobs = [dataclasses.replace(job, threads=options.threads) for job in jobs]
         cells = counted(len(options.shard.own(planned)), "cell")
-        progress.say(f"{counted(len(jobs), 'result')} to get in {cells}, {workers} at a time.")
+        progress.say(f"{counted(len(jobs), 'result')} to get in {cells}, {options.at_a_time} at a time.")
         folder = folders.create(options.out, workspace.file.folder)
         start = Run(folder, facts.gather(workspace, selection, planned, jobs, runtime, supply, options), [])
         recorder, interrupted = Recorder(start, jobs, options.form == "table", progress), False
         try:
-            _get_results(workspace, jobs, runtime, supply, workers, options, recorder, folder)
+            _get_results(workspace, jobs, runtime, supply, options, recorder, folder)
         except (KeyboardInterrupt, Interrupted):
             interrupted = True
         finished, stored = recorder.finish(interrupted)
@@ -99,7 +96,6 @@ def _get_results(
     jobs: Sequence[Job],
     runtime: Runtime,
     supply: supplies.Supply,
-    workers: int,
     options: RunOptions,
     recorder: Recorder,
     folder: Path,
@@ -121,7 +117,9 @@ def _get_results(
 
     durations = Durations(workspace.cache, ours[0])
     builder = (in_env.AsItStands if options.in_env else Builder)(store, runtime, progress)
-    pool = Pool(builder, Executor(runtime, Leases(supply.gpus), store), workers, progress, dict(durations.seconds))
+    pool = Pool(
+        builder, Executor(runtime, Leases(supply.gpus), store), options.at_a_time, progress, dict(durations.seconds)
+    )
     with progress.task("Results", len(jobs)) as advance:
 
         def finished(job: Job, attempts: Sequence[Attempt]) -> None:

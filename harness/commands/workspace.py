@@ -1,6 +1,7 @@
 """What every command that has a matrix file works with."""
 
 import functools
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,15 @@ class RunOptions:
     in_env: str | None = None
     shard: Shard = WHOLE
     fresh: bool = False
+
+    @property
+    def at_a_time(self) -> int:
+        return self.workers or min(len(os.sched_getaffinity(0)), 8)
+
+    @property
+    def threads(self) -> int | None:
+        """Each worker's share of the cores. It doesn't go by the number of jobs, so that a rerun of one is the same."""
+        return max(1, len(os.sched_getaffinity(0)) // self.at_a_time) if self.at_a_time > 1 else None
 
 
 class Workspace:

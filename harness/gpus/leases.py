@@ -13,6 +13,8 @@ from harness.errors import Outage
 from harness.gpus.discover import Gpu
 from harness.progress import counted
 
+_SILENT_SECONDS = 10  # A run that is suspended keeps its ticket, and loses its turn.
+
 
 class Leases:
     def __init__(self, gpus: Sequence[Gpu], folder: Path | None = None) -> None:
@@ -45,6 +47,8 @@ class Leases:
             stack.callback(ticket.unlink, missing_ok=True)
             while (held := self._take(count, self._wanted_before(ticket))) is None:
                 interrupt.check()
+                with contextlib.suppress(OSError):
+                    os.utime(ticket)
                 self._freed.wait(interrupt.POLL_SECONDS)  # Another process can't notify us.
         try:
             yield sorted(held, key=lambda gpu: gpu.index)
@@ -60,7 +64,7 @@ class Leases:
             with contextlib.suppress(OSError):
                 if (alive := leftovers.is_held(other)) is False:
                     other.unlink()
-                elif alive and other.name < ticket.name:
+                elif alive and other.name < ticket.name and time.time() - other.stat().st_mtime < _SILENT_SECONDS:
                     wanted.update(other.read_text(errors="replace").split())
         return wanted
 

@@ -266,7 +266,7 @@ class _SuiteReader:
         if not first.startswith(("-", "@")) and "--pyargs" not in (scenario.pytest or ()):
             paths.append((("pytest",), os.path.join(scenario.cwd or "", first.partition("::")[0]), Path.exists))
         for key, path, exists in paths:
-            if path is not None and not exists(self._folder / path):
+            if path is not None and not (os.path.exists(self._folder / path) and exists(self._folder / path)):
                 noun = {"command": "script", "cwd": "folder", "inputs": "input", "pytest": "file or folder"}.get(
                     str(key[0]), key[0]
                 )
@@ -289,7 +289,8 @@ class _SuiteReader:
         return scenario.model_copy(update={"when": when, "known_bad": known_bad})
 
     def _near(self, path: str) -> str:
-        beside = [entry.name for entry in (self._folder / path).parent.glob("*")]
+        folder = (self._folder / path).parent
+        beside = [entry.name for entry in folder.glob("*")] if os.path.isdir(folder) else []
         close = difflib.get_close_matches(Path(path).name, beside, n=1, cutoff=0.8)
         return f"Did you mean `{Path(path).with_name(close[0])}`?" if close else "Paths start at the matrix file."
 

@@ -82,9 +82,9 @@ def instant(text: Any) -> datetime.datetime:
         if not re.match(r"\d{4}-\d\d-\d\d[T ]", text):
             raise ValueError
         moment = datetime.datetime.fromisoformat(text)
-    except (TypeError, ValueError):
+        return moment.astimezone(datetime.UTC) if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
+    except (TypeError, ValueError, OverflowError):
         raise ValueError(f"`{text}` is no date. Write year, month and day, as in 2023-04-30.") from None
-    return moment.astimezone(datetime.UTC) if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
 
 
 def written(moment: datetime.datetime) -> str:

@@ -4,9 +4,9 @@ import contextlib
 import re
 from collections.abc import Iterable
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 PYTHON, CUDA, CONDA = "python", "cuda", "conda:"
 NONE, OLDEST, LATEST = "none", "oldest", "latest"
@@ -24,7 +24,7 @@ def axis_name(typed: str) -> str:
 
 
 def version(text: str) -> Version | None:
-    with contextlib.suppress(InvalidVersion):
+    with contextlib.suppress(ValueError):  # Also for a number of thousands of digits.
         return Version(text)
     return None
 
@@ -49,7 +49,7 @@ def axis_value(name: str, typed: str) -> str:
         return text
     if number := version(text):
         return str(number)
-    with contextlib.suppress(InvalidSpecifier):
+    with contextlib.suppress(ValueError):
         specifier = SpecifierSet(f"=={text}" if text[:1].isdigit() and text.endswith(".*") else text)
         if specifier:
             return str(specifier)

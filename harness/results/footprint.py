@@ -18,12 +18,14 @@ from harness.scheduling import workdir
 from harness.scheduling.job import Job
 
 _MOST_FILES = 20_000
+_LONGEST_NAME = 60
 _LARGEST_READ = 10_000_000  # A larger file is known by its size and times.
 _NEVER_READ = (".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".nox", ".tox")
+_OF_THE_SYSTEM = ("dev", "proc", "sys", "run", "bin", "sbin", "lib", "lib64", "etc", ("usr", "bin"), ("usr", "lib"))
 # With any of these, a program may come to files that it doesn't name.
 _ROAMING = re.compile(
     r"\b(__file__|__import__|__path__|__spec__|import_module|spec_from_\w+|SourceFileLoader|runpy|pkgutil|addsitedir"
-    r"|sys\.path|sys\.argv\[0\]|from sys import|getfile|getsourcefile|hydra)\b|(?<![\w.])(exec|eval)\("
+    r"|sys\.path|from sys import|getfile|getsourcefile|hydra)\b|argv\[0\]|(?<![\w.])(exec|eval)\("
 )
 
 Stamp = tuple[int, ...] | None
@@ -45,7 +47,7 @@ class Footprint:
 
 class Footprints:
     def __init__(self, ours: Collection[Path]) -> None:
-        """`ours` are the matrix file and its lock, whose meaning is known by other means."""
+        """`ours` are the cache, the matrix file and its lock, whose meaning is known by other means."""
         self._ours = ours
         self._files: dict[Path, tuple[Stamp, str]] = {}
         self._folders: dict[Path, list[Path]] = {}
@@ -56,24 +58,27 @@ class Footprints:
         scenario, source = job.scenario, job.source
         words = [*(scenario.command or ()), *(scenario.pytest or ()), *scenario.args]
         work = source / (scenario.cwd or ".")
+        words += [*scenario.env.values(), *(os.environ.get(name, "") for name in scenario.pass_env)]
         # A path may follow an option's `=`, or be one of a list in a variable.
-        parts = [part for word in (*words, *scenario.env.values()) for part in {word, *re.split("[=:]", word)} if part]
-        named = [path for part in parts if os.path.exists(path := work / part) and _is_the_users(path, part, job)]
-        programs = [source / scenario.script] if scenario.script else []
-        programs += [
-            path for path in named if path.is_file() and (path.suffix in (".py", ".sh") or os.access(path, os.X_OK))
+        parts = {part for word in words for part in (word, *re.split("[=:]", word)) if part}
+        named = [
+            path.resolve() for part in sorted(parts) if os.path.exists(path := work / part) and _is_the_users(path)
         ]
+        scripts = [(source / scenario.script).resolve()] if scenario.script else []
+        scripts += [path for path in named if path.suffix == ".py" and scenario.pytest is None]
 
         paths = [*named, *(source / each for each in scenario.inputs)]
-        paths += [workdir.root(job)] if scenario.pytest is not None else []
-        paths += [source, work] if scenario.cwd else []
+        # These may come to anything round them. pytest looks upwards for conftest.py and its settings.
+        roaming = [work] if scenario.cwd or scenario.pytest is not None else []
+        roaming += [path for path in named if scenario.pytest is not None or _is_a_program(path)]
         listings = {}
-        for program in map(Path.resolve, programs):
-            listings[str(program.parent)] = beside = self._importable(program.parent)
+        for script in scripts:
+            listings[str(script.parent)] = beside = self._importable(script.parent)
             # A library's own import may be answered from beside the script too.
             shadows = [name for name in beside if name in sys.stdlib_module_names or name.lower() in distributions]
-            reached = self._reached(program, shadows)
-            paths += [source, program.parent] if reached is None else reached
+            reached = self._reached(script, shadows)
+            paths, roaming = (paths, [*roaming, script]) if reached is None else ([*paths, *reached], roaming)
+        paths += [top for path in roaming for top in (workdir.root(job), _surroundings(path, workdir.root(job)))]
         files = sorted({file for path in dict.fromkeys(paths) for file in self._under(path)})
         known = {file: self._known(file) for file in files}
         digest = disk.digest([listings, [[str(file), content] for file, (_, content) in known.items()]])
@@ -90,12 +95,16 @@ class Footprints:
         folder, beside = program.parent, self._importable(program.parent)
 
         def modules(name: str) -> list[Path]:
-            return [folder / name, *folder.glob(f"{name}.*")] if name in beside else []
+            return (
+                [folder / name, *folder.glob(f"{name}.*")]
+                if name in beside or (name and (folder / name).is_dir())
+                else []
+            )
 
         found = [program, *(path for name in also for path in modules(name))]
         for path in found:
             for file in self._under(path):
-                if file == program or file.suffix == ".py":
+                if file == program or (file.suffix == ".py" and file.is_file()):
                     if (mentioned := _mentioned(file)) is None:
                         return None
                     found += [each for name in mentioned for each in modules(name) if each not in found]
@@ -111,10 +120,13 @@ class Footprints:
                 if (real := (folder := waiting.pop()).resolve()) not in seen:
                     seen.add(real)
                     with contextlib.suppress(OSError):
-                        for path in folder.iterdir():
+                        entries = list(folder.iterdir())
+                        found += [] if entries else [folder]
+                        for path in entries:
                             if not os.path.isdir(path):
                                 found += [] if path in self._ours or _is_our_output(path) else [path]
-                            elif path.name not in _NEVER_READ and not snapshots.is_clutter(path):
+                            elif not (path.name in _NEVER_READ or path in self._ours or snapshots.is_clutter(path)):
+                                found += [path] if path.is_symlink() else []
                                 waiting.append(path)
                 if len(found) + len(seen) > _MOST_FILES:
                     raise Boundless
@@ -126,7 +138,9 @@ class Footprints:
             stamp = _stamp(file)
             content = str(stamp)
             with contextlib.suppress(OSError):
-                if stamp and stat.S_ISREG(stamp[0]) and stamp[1] <= _LARGEST_READ:
+                if stamp and stat.S_ISDIR(stamp[0]):
+                    content = str(file.resolve())
+                elif stamp and stat.S_ISREG(stamp[0]) and stamp[1] <= _LARGEST_READ:
                     content = f"{hashlib.sha256(file.read_bytes()).hexdigest()} {stamp[0] & 0o111}"
             self._files[file] = stamp, content
         return self._files[file]
@@ -140,10 +154,22 @@ def _stamp(path: Path) -> Stamp:
     return found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-def _is_the_users(path: Path, word: str, job: Job) -> bool:
-    """Elsewhere than under the matrix, a file counts if a word names it, and a folder if a relative path does."""
-    inside = path.resolve().is_relative_to(workdir.root(job))
-    return inside or not os.path.isabs(word) or (path.is_file() and not word.startswith(("/dev/", "/proc/", "/sys/")))
+def _is_the_users(path: Path) -> bool:
+    parts = path.resolve().parts
+    return parts[1:] not in ((), ("tmp",)) and parts[1] not in _OF_THE_SYSTEM and parts[1:3] not in _OF_THE_SYSTEM
+
+
+def _is_a_program(path: Path) -> bool:
+    return path.is_file() and path.suffix != ".py" and (path.suffix in (".sh", ".bash") or os.access(path, os.X_OK))
+
+
+def _surroundings(path: Path, root: Path) -> Path:
+    """The repository that has it. With none, the folder that it shares with the matrix, or else its own."""
+    folder = path.resolve() if path.is_dir() else path.resolve().parent
+    if top := next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None):
+        return top
+    shared = Path(os.path.commonpath([folder, root]))
+    return shared if _is_the_users(shared) else folder
 
 
 def _is_module(path: Path) -> bool:
@@ -167,7 +193,7 @@ def _mentioned(file: Path) -> set[str] | None:
             tree = ast.parse(text)
     except (OSError, SyntaxError, ValueError, RecursionError):
         return None
-    return None if _ROAMING.search(text) else set(_names(tree))
+    return None if _ROAMING.search(text) else {name for name in _names(tree) if len(name) < _LONGEST_NAME}
 
 
 def _names(tree: ast.AST) -> Iterator[str]:

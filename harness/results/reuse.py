@@ -31,7 +31,7 @@ class Reuse:
     def __init__(self, cache: Path, runtime: Runtime, supply: Supply, strict: bool, ours: Collection[Path]) -> None:
         """`ours` are the matrix file and its lock."""
         self._folder, self._runtime, self._strict = cache / FOLDER, runtime.name, strict
-        self._footprints = Footprints(ours)
+        self._footprints = Footprints([cache, *ours])
         self._seen: dict[object, Footprint | None] = {}
         self._keys: dict[int, tuple[Path, Footprint] | None] = {}
         self._machine = [_own_code(), runtime.name, runtime.identity, platform.release(), _processor(), os.getuid()]

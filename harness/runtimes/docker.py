@@ -35,7 +35,7 @@ _SHARED_MEMORY = "8g"  # NCCL crashes in the default 64 MB. Only what is used co
 _LARGEST_COPY = 200_000_000
 _RESTART_SECONDS = 30
 _STOPPED = (137, 143, 255)  # By a signal, or in the words of an engine that lost track of it.
-_OWNER, _USER = "cumatrix.owner", "cumatrix.user"
+_OWNER, _USER, _PID = "cumatrix.owner", "cumatrix.user", "cumatrix.pid"
 
 
 @contextlib.contextmanager
@@ -60,7 +60,7 @@ def engine_faults(doing: str) -> Iterator[None]:
 class Docker:
     name = "docker"
     isolates_gpus = True
-    shares_network = False
+    shares_files = shares_network = False
 
     def __init__(self, store: Store, base: str | None, progress: Progress) -> None:
         """Raises Fault unless an engine answers, has or can pull the base, and sees this machine's files."""
@@ -157,13 +157,13 @@ class Docker:
     def _sweep(self, own: bool = False) -> None:
         """Remove the containers of runs that are dead, and those of ours that an outage kept us from removing.
 
-        One whose owner's folder can't be seen may be of a run that has its own /tmp, and is left while it runs.
+        One whose owner's folder can't be seen may be of a run that has its own /tmp, so its process decides.
         """
         with engine_faults("list its containers"):
             for each in self._client.api.containers(all=True, filters={"label": f"{_USER}={self._labels[_USER]}"}):
                 folder = Path(each["Labels"].get(_OWNER, ""))
                 owned = False if own and folder == self._copies else leftovers.is_owned(folder)
-                if owned is False or (owned is None and each["State"] != "running"):
+                if owned is False or (owned is None and not os.path.exists(f"/proc/{each['Labels'].get(_PID)}")):
                     with contextlib.suppress(docker.errors.APIError):
                         self._client.api.remove_container(each["Id"], force=True)
 
@@ -237,7 +237,7 @@ class Docker:
             "security_opt": ["no-new-privileges"],
             "mounts": mounts,
             "device_requests": requests,
-            "labels": {"cumatrix.pid": str(os.getpid()), **self._labels},
+            "labels": {_PID: str(os.getpid()), **self._labels},
             "log_config": {"type": "json-file"},
             "use_config_proxy": False,
         }

@@ -21,7 +21,7 @@ _DRIVER_LIBRARIES = ("libcuda.so*", "libnvidia-*.so*")
 class Local:
     name = "local"
     isolates_gpus = False
-    shares_network = True
+    shares_files = shares_network = True
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -48,20 +48,22 @@ def probe(
             runtime, environment, "probe.py", *arguments, timeout=_TIMEOUT, access=Access(), variables=no_gpus
         )
 
+    learnt: list[object] = []
     native = [pin.id for pin in environment.pins if pin.is_conda or comes_with_torch(pin.name)]
     facts = stored(environment.id) or (stored([environment.id]) if borrows else None)
     if facts is None and borrows and environment.provider("torch") and (lent := stored(native)):
         before()
-        disk.write_json(path([environment.id]), facts := asked("--without-torch") | lent)
+        facts, learnt = asked("--without-torch") | lent, [[environment.id]]
     if facts is None:
         before()
         facts = asked()
-        if "torch_error" not in facts:  # That may be the machine's doing, and may pass.
-            disk.write_json(path(environment.id), facts)
-            if environment.provider("torch"):
-                disk.write_json(path(native), {name: facts.get(name) for name in ("torch", "cuda")})
+        learnt = [] if "torch_error" in facts else [environment.id]  # That may be the machine's doing, and may pass.
     if differences := _differences(environment, facts):
         raise Fault(f"What is installed isn't what is locked: {'; '.join(differences)}.")
+    for what in learnt:
+        disk.write_json(path(what), facts)
+        if what == environment.id and environment.provider("torch"):
+            disk.write_json(path(native), {name: facts.get(name) for name in ("torch", "cuda")})
     _check_cuda(environment, facts)
     return {key: facts.get(key) for key in ("python", "torch", "cuda", "builds")}
 

@@ -27,6 +27,8 @@ class Runtime(Protocol):
     """Changes when the system under the environments does."""
     isolates_gpus: bool
     """Whether a process sees the granted GPUs alone, numbered from 0."""
+    shares_files: bool
+    """Whether a process can write into its environment."""
     shares_network: bool
     """Whether its ports are the machine's."""
 

@@ -35,7 +35,8 @@ class Attempter:
             number = len(void) + len(attempts) + 1
             only_one = number == job.repeat == 1
             with self.gate.enter(alone) as crowded, self.progress.task(f"Running {job.name} in {job.label}"):
-                attempt = self.executor.attempt(job, environment, number, here, alone, pick, port_taken, only_one)
+                given = dataclasses.replace(job, threads=None) if alone else job
+                attempt = self.executor.attempt(given, environment, number, here, alone, pick, port_taken, only_one)
                 alone, port_taken = attempt.retry_alone, attempt.port_taken
                 if attempt.ended == "timeout" and not crowded():
                     # Nothing else is to blame, so it counts: if the next attempt passes, that is flaky.
@@ -58,6 +59,8 @@ class Attempter:
 def _needs_confirming(job: Job, attempts: Sequence[Attempt]) -> bool:
     """Whether it has failed unexpectedly, and only once. Single tests have been run again already."""
     firsts = [each for each in attempts if each.ended in _RAN and each.pick.kind == "first"]
+    # A timeout among other work is a first sighting only of a hang.
+    firsts = [each for each in firsts if not each.retry_alone or attempts[-1].ended == "timeout"]
     if not job.retries or len(firsts) != 1 or attempts[-1].ended not in _RAN:
         return False
     (first,) = firsts

@@ -1,6 +1,5 @@
 """Making environments ready, the cheapest first, while the packages of later ones are already on their way."""
 
-import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -93,8 +92,13 @@ class Builder:
                     install.result()
                 with self.gate.enter():
                     self._compiler.provide(environment)
-            with contextlib.suppress(Outage):
+            try:
                 return self._prepare(environment, label)
+            except (Fault, OSError) as error:
+                # Another cell's scenario may have written to a package that this one was made of.
+                made = not isinstance(error, Outage) and self._runtime.state(environment)
+                if not isinstance(error, Outage) and (not made or self._runtime.state(environment, thoroughly=True)):
+                    raise
             return self._prepare(environment, label)
         except Rejected as error:
             return Refusal("unsupported", f"{error.package} doesn't build here: {error}", error.log, str(error))

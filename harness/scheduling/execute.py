@@ -75,18 +75,8 @@ class Executor:
                 stack.callback(lambda: _keep_log(job, printed[0], folder / log_name(number)) if printed else None)
                 setting = stack.enter_context(self._setting(job, environment))
                 try:
-                    try:
-                        ending = self._run(job, environment, setting, pick)
-                    except (Fault, OSError) as error:  # Such as an interpreter that is gone.
-                        if isinstance(error, Outage) or self.inspect(environment) == setting.state:
-                            raise
-                        return Attempt(number, "error", reason=_WRITTEN_TO, retry_alone=not alone, pick=pick)
-                    quick = ending.code == 0 and ending.seconds < _QUICK_SECONDS and job.name != BUILD
-                    unverified = setting.state if trusting and quick and job.scenario.pytest is None else None
-                    if not unverified and (setting.state is None or self.inspect(environment) != setting.state):
-                        return Attempt(number, "error", reason=_WRITTEN_TO, retry_alone=not alone, pick=pick)
-                    attempt = self._judged(job, environment, number, setting, ending, alone, pick)
-                    return dataclasses.replace(attempt, pick=pick, unverified=unverified)
+                    attempt = self._in_a_whole_cell(job, environment, number, setting, alone, pick, trusting)
+                    return dataclasses.replace(attempt, pick=pick)
                 finally:
                     if setting.scratch.log.exists():
                         printed.append(setting.scratch.log.read_bytes())
@@ -147,6 +137,37 @@ class Executor:
                 if grant:
                     self._grants.withdraw(grant)
                 raise
+
+    def _in_a_whole_cell(
+        self,
+        job: Job,
+        environment: Environment,
+        number: int,
+        setting: _Setting,
+        alone: bool,
+        pick: Pick,
+        trusting: bool,
+    ) -> Attempt:
+        def is_whole() -> bool:
+            return not self._runtime.shares_files or (
+                setting.state is not None and self.inspect(environment) == setting.state
+            )
+
+        written_to = Attempt(number, "error", reason=_WRITTEN_TO, retry_alone=not alone)
+        try:
+            ending = self._run(job, environment, setting, pick)
+        except (Fault, OSError):  # Such as an interpreter that is gone.
+            if is_whole():
+                raise
+            return written_to
+        quick = (
+            ending.code == 0 and ending.seconds < _QUICK_SECONDS and job.name != BUILD and job.scenario.pytest is None
+        )
+        unverified = setting.state if trusting and quick and self._runtime.shares_files else None
+        if not unverified and not is_whole():
+            return written_to
+        attempt = self._judged(job, environment, number, setting, ending, alone, pick)
+        return dataclasses.replace(attempt, unverified=unverified)
 
     def _judged(
         self,

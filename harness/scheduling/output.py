@@ -10,7 +10,7 @@ from pathlib import Path
 _MOST_TRACEBACKS, _MOST_FRAMES = 50, 200
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f]")
 _RANK = re.compile(r"^\[[\w,]+\](<std(out|err)>)?: ?")  # How launchers prefix their workers' lines.
-_FRAME = re.compile(r'^(\s*(?:\| )?\s*)File "(.*)", line (\d+)')
+_FRAME = re.compile(r'^(\s*(?:\| )?\s*)File "(.*)", line (\d{1,9})')
 _WARNING = re.compile(r"^.*\.py:\d+: \w*Warning: ")
 _MODULE = re.compile(r"^(?:[\w<>]+\.)+(?=[A-Z]\w*(:|$))")
 _MASKS = {"<path>": r"\S*/\S*", "<n>": r"(?:0x[0-9a-f]+|\d+)"}

@@ -88,6 +88,7 @@ class _Cell:
     passes: list[tuple[Job, list[Attempt]]] = field(default_factory=list)
     """Those that wait for a look at whether the environment is still whole."""
     changing: threading.Lock = field(default_factory=threading.Lock)
+    looking: threading.Lock = field(default_factory=threading.Lock)
 
 
 class _Work:
@@ -116,8 +117,10 @@ class _Work:
             self._run(job, cell)
         with cell.changing:
             cell.left -= 1
-        if not cell.left:
-            self._settle(cell)
+            last = not cell.left
+        for void in self._settle(cell) if last else ():
+            cell.passes.remove(void)
+            self._run(void[0], cell, void[1])
 
     def refuse(self, job: Job, refusal: Refusal) -> Refusal:
         folder = self._attempter.folder
@@ -133,7 +136,6 @@ class _Work:
             self.settle_all()
 
     def settle_all(self) -> None:
-        """After an interruption, what would have to be run again gets no verdict."""
         for cell in list(self.cells.values()):
             with contextlib.suppress(Interrupted):
                 self._settle(cell)
@@ -147,22 +149,20 @@ class _Work:
         if attempts[-1].unverified is None:
             self._finish(job, attempts)
         else:
-            with cell.changing:
-                cell.passes.append((job, attempts))
+            cell.passes.append((job, attempts))
         return attempts
 
-    def _settle(self, cell: _Cell) -> None:
-        with cell.changing:
-            passes, cell.passes = cell.passes, []
-        state = None
-        with contextlib.suppress(Fault):
-            state = self._attempter.executor.inspect(cell.environment) if passes else None
-        for job, attempts in passes:
-            if attempts[-1].unverified == state:
-                self._finish(job, attempts)
-            else:
-                interrupt.check()
-                self._run(job, cell, attempts)
+    def _settle(self, cell: _Cell) -> list[tuple[Job, list[Attempt]]]:
+        """Finish the passes whose environment is whole. Returns the others, which go on waiting."""
+        with cell.looking:
+            passes, state = list(cell.passes), None
+            with contextlib.suppress(Fault):
+                state = self._attempter.executor.inspect(cell.environment) if passes else None
+            for job, attempts in passes:
+                if attempts[-1].unverified == state:
+                    cell.passes.remove((job, attempts))
+                    self._finish(job, attempts)
+            return list(cell.passes)
 
     def _finish(self, job: Job, attempts: Sequence[Attempt]) -> None:
         with self._finishing:

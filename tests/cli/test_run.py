@@ -41,7 +41,7 @@ def test_a_run_prints_the_table_and_what_broke_where(regression):
         "works",
         "  library broke between 1.0.0 and 2.0.0, fixed by 3.0.0",
         "  FAIL (known) in library 2.0.0: RuntimeError: it broke",
-        "    rerun: cumatrix run -k works --where library=2.0.0 --runtime local",
+        "    rerun: cumatrix run -k works --where library=2.0.0 --runtime local --fresh",
         "  narrow it: cumatrix bisect works --package library --good 1.0.0 --bad 2.0.0 --runtime local",
         "",
         "4 pass, 1 fail, 0 flaky, 0 skip, 0 unsupported, 0 error; 0 unexpected",

@@ -1,8 +1,9 @@
 import json
+import re
 
 import pytest
 
-from tests.world.index import wheel
+from tests.world.index import torch_files, wheel
 from tests.world.project import finish
 from tests.world.sources import archive
 
@@ -39,7 +40,7 @@ def test_a_cut_or_refused_download_is_retried_and_then_a_run_needs_no_network(pr
 
     first = project.run()
     index.requests.clear()
-    second = project.run()
+    second = project.run("--fresh")
 
     assert (first.status, second.status, index.requests) == (0, 0, [])
     assert "To download: 1 package, 0.0 MB from pypi" in first.err
@@ -79,7 +80,30 @@ def test_a_write_into_the_environment_is_an_error_and_reaches_no_other_result(pr
     results = project.run("-j", "1").results
 
     assert {(r["scenario"], r["outcome"]) for r in results} == {("vandal", "error"), ("reader", "pass")}
-    assert project.run("-k", "reader").status == 0
+    assert project.run("-k", "reader", "--fresh").status == 0
+
+
+def test_an_environment_that_lost_its_interpreter_between_runs_is_made_again(project, index, cache):
+    index.publish("maimed", "1.0.0")
+    project.matrix("matrix: {maimed: 1.0.0}", s="import maimed")
+    (cache / "environments" / project.run().results[0]["environment"] / "bin/python").unlink()
+    assert project.run("--fresh").by("scenario") == {"s": "pass"}
+
+
+def test_a_cell_whose_torch_does_not_import_is_an_error_though_its_neighbour_was_probed_for_it(project, index):
+    files = torch_files("1.13.1", "11.7")
+    index.publish("torch", "1.13.1", files={"torch/__init__.py": "import lent\n" + files["torch/__init__.py"]})
+    index.publish("lent", "1.0.0")
+    index.publish("lent", "2.0.0", files={"lent/__init__.py": "raise ImportError('no')" + "#" * 999})
+    project.matrix("matrix: {cuda: cu117, torch: 1.13.1, lent: [1.0.0, 2.0.0]}", s="import torch")
+    assert project.run().by("lent") == {"1.0.0": "pass", "2.0.0": "error"}
+
+
+def test_no_start_of_a_cell_compiles_the_standard_library_or_a_package(project, index):
+    index.publish("compiled", "1.0.0")
+    project.matrix("matrix: {compiled: 1.0.0}\nscenarios: {s: {command: [python, -v, -c, 'import compiled, json']}}")
+    loaded = re.findall("# code object from (.*)", project.log(project.run().results[0]))
+    assert len(loaded) > 20 and all(path.endswith(".pyc'") for path in loaded)
 
 
 def test_a_pin_may_be_a_local_wheel_and_a_new_build_of_it_is_locked_again(project, index):

@@ -31,3 +31,13 @@ def test_so_is_a_file_that_pytest_cannot_collect_and_a_conftest_that_does_not_im
         ("b/test_b.py::test_b", "pass"),
         (None, "flaky"),
     ]
+
+
+def test_a_timeout_among_other_work_is_no_first_sighting_of_another_failure(project, tmp_path):
+    script = (
+        f"import os, time\nif not os.path.exists('{tmp_path}/hung'): open('{tmp_path}/hung', 'w'), time.sleep(99)\n"
+    )
+    project.matrix(
+        "scenarios: {s: {script: s.py, timeout: 2}, other: {command: [sleep, 1]}}", s=script + once(tmp_path / "seen")
+    )
+    assert project.run("-j", "2").by("scenario") == {"s": "flaky", "other": "pass"}

@@ -34,13 +34,13 @@ def slow(anywhere, tmp_path_factory):
 
 def test_after_a_sigkill_in_mid_run_nothing_survives_and_the_next_run_finishes_the_job(anywhere, slow, request):
     process = anywhere.start_run("-j", "1")
-    eventually(lambda: len(survivors(slow)) > 1)
+    eventually(lambda: len(survivors(slow)) > 1 and list(anywhere.last_run.rglob("result.json")))
     kill(process)
     eventually(lambda: not survivors(slow))
     assert anywhere.cumatrix("report", "--format", "json").by("scenario") == {"quick": "pass"}
 
     anywhere.write("slow/go", "")
-    done = anywhere.run()
+    done = anywhere.run("-j", "1")
 
     assert (done.status, done.by("scenario", "cached")) == (0, {"quick": True, "slow": False, "later": False})
     assert list(Path(anywhere.env["TMPDIR"]).iterdir()) == []

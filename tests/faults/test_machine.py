@@ -80,13 +80,13 @@ def test_a_full_scratch_disk_is_an_error_however_the_scenario_puts_it(project, s
     assert all(" is full" in each["reason"] for each in done.results[:2]) and list(small_disk.iterdir()) == []
 
 
-def test_when_the_runs_own_disk_fills_earlier_results_are_whole_and_later_ones_are_errors(project, small_disk):
+def test_when_the_runs_own_disk_fills_every_result_is_still_stored(project, small_disk):
     fill = f"{{script: fill.py, args: ['{small_disk}/big']}}"
-    project.matrix(f"scenarios: {{before: {{command: [true]}}, fills: {fill}, after: {{command: [false]}}}}", fill=FILL)
+    project.matrix(f"scenarios: {{before: {{command: [true]}}, fills: {fill}, after: {{command: [true]}}}}", fill=FILL)
     done = project.run("-j", "1", "--out", small_disk / "run")
-    assert (done.status, done.by("scenario")) == (3, {"before": "pass", "fills": "error", "after": "error"})
-    assert "The disk is full" in done.results[2]["reason"] and "Not every result can be stored" in done.err
-    assert project.cumatrix("report", small_disk / "run", "--format", "json").by("scenario") == {"before": "pass"}
+    assert (done.status, done.by("scenario")) == (3, {"before": "pass", "fills": "error", "after": "pass"})
+    assert "The disk is full" in done.results[1]["reason"]
+    assert project.cumatrix("report", small_disk / "run", "--format", "json").by("scenario") == done.by("scenario")
 
 
 def test_free_space_is_checked_before_a_download(project, index):

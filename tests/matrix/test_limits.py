@@ -21,6 +21,9 @@ PAST_THE_LIMITS = {
     "characters": (f"a: &a {'x' * 500_000}\nb: [{'*a, ' * 1000}]", "10,000,000 characters"),
     "cells": (RUNS + "matrix: {" + "".join(f"p{n}: [latest, oldest], " for n in range(80)) + "}", "limit is 20,000"),
     "cells of many suites": (RUNS + f"matrix: {WIDE}\nsuites: {{a: {{}}, b: {{}}}}", "39,200 cells"),
+    "a path's length": (f"scenarios: {{s: {{script: {'a' * 300}/{'a' * 300}}}}}", "there is no script"),
+    "a version's digits": (RUNS + f"matrix: {{a: {'9' * 5000}}}", "is no value for `a`"),
+    "the calendar": (RUNS + "as-of: 0001-01-01T00:00:00+23:00", "is no date"),
     "requirements": (RUNS + "requires: -r /dev/zero", "more than 1,000,000 bytes"),
 }
 

@@ -30,7 +30,7 @@ def test_three_shards_merged_give_the_results_of_one_run(project, index):
             {k: v for k, v in each.items() if k not in ("seconds", "run", "on", "excerpt")} for each in done.results
         ]
 
-    whole, merged = project.run(), report(project, "shards", "--check")
+    whole, merged = project.run("--fresh"), report(project, "shards", "--check")
     assert (merged.status, comparable(merged), merged.json["missing"]) == (whole.status, comparable(whole), [])
     assert (whole.status, len(whole.results)) == (1, 8)
 

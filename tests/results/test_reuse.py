@@ -23,7 +23,7 @@ FILES = {
     "run.sh": "",
     "data/given.txt": "",
     "lib/far.py": "",
-    "s/main.py": "import helper, subprocess\nsubprocess.run(['python', '-m', 'worker'])",
+    "s/main.py": "import helper, space.inner.leaf, subprocess\nsubprocess.run(['python', '-m', 'worker'])",
     "s/helper.py": "def f():\n    from package import inner",
     "s/package/__init__.py": "",
     "s/package/inner.py": "import deep",
@@ -31,7 +31,9 @@ FILES = {
     "s/deep.py": "",
     "s/worker.py": "",
     "s/random.py": "",
+    "s/space/inner/leaf.py": "",
     "s/other.py": "",
+    "s/argv.py": "import sys; open(sys.argv[0] + '/../../lib/far.py')",
     "s/roaming.py": "import os, sys\nsys.path.append(os.path.dirname(__file__) + '/../lib')",
 }
 
@@ -59,7 +61,7 @@ class World:
         return found
 
     def ran(self, status=0, meanwhile=lambda: None):
-        cache, attempts = self.cache(), [Attempt(1, "exit", status)]
+        cache, attempts = self.cache(), [Attempt(1, "exit", status, finish="whole")]
         meanwhile()
         (begin(self.job, self.top / "run") / attempts[0].log).write_text("")
         cache.remember(self.job, attempts, judge_all(self.job, attempts, "local", False), self.top / "run")
@@ -87,7 +89,7 @@ CHANGES = {
     **{
         name: lambda w, name=name: w.edit(name)
         for name in FILES
-        if name.startswith("s/") and name not in ("s/other.py", "s/roaming.py")
+        if name.startswith("s/") and name not in ("s/other.py", "s/roaming.py", "s/argv.py")
     },
     "an input": lambda w: w.edit("data/given.txt"),
     "a new input": lambda w: w.project.write("data/new.txt", ""),
@@ -145,7 +147,9 @@ def test_what_a_script_cannot_reach_is_not(project, tmp_path):
     "scenario",
     [
         {"script": "s/roaming.py"},
+        {"script": "s/argv.py"},
         {"pytest": []},
+        {"script": "s/other.py", "pass-env": "FAR"},
         {"command": ["make"], "cwd": "s"},
         {"command": ["sh", "run.sh"]},
         {"command": ["tool", "--config=lib/far.py"]},
@@ -153,12 +157,31 @@ def test_what_a_script_cannot_reach_is_not(project, tmp_path):
     ],
     ids=str,
 )
-def test_a_scenario_that_may_roam_depends_on_what_it_could_come_to(project, tmp_path, scenario):
+def test_a_scenario_that_may_roam_depends_on_what_it_could_come_to(project, tmp_path, monkeypatch, scenario):
+    monkeypatch.setenv("FAR", str(project.folder / "lib"))
     world = World(project, tmp_path, **scenario).ran()
     world.edit("matrix.yaml")
     project.write("reports/runs/1/run.json", "")
     assert world.reused
     world.edit("lib/far.py")
+    assert not world.reused
+
+
+@pytest.mark.parametrize("scenario", [{"pytest": "../s/other.py"}, {"script": "../s/roaming.py"}], ids=str)
+def test_so_does_one_whose_matrix_lies_in_a_folder_of_its_own(project, tmp_path, scenario):
+    world = World(project, tmp_path, **scenario)
+    world.change(source=project.folder / "data")
+    assert world.ran().reused
+    world.edit("lib/far.py")
+    assert not world.reused
+
+
+def test_a_link_that_is_turned_to_another_folder_is_a_change(project, tmp_path):
+    world = World(project, tmp_path, command=["make"], cwd=".")
+    (link := project.folder / "latest").symlink_to("lib")
+    assert world.ran().reused
+    link.unlink()
+    link.symlink_to("data")
     assert not world.reused
 
 
@@ -177,14 +200,13 @@ def test_a_later_surprise_evicts_the_result_and_a_damaged_entry_is_a_miss(projec
 
 
 def test_only_what_changed_or_was_unexpected_is_resolved_downloaded_or_run_again(project, index, tmp_path):
-    count = f"import sys; open('{tmp_path}/started', 'a').write('.'); print('said')\n"
+    count = f"import sys; open('{tmp_path}/started', 'at').write('.'); print('said')\n"
     for version in ("1.0.0", "2.0.0", "3.0.0"):
         index.publish("reused", version)
 
     def work(*flags, versions="1.0.0, 2.0.0", known="[{}]"):
-        project.matrix(
-            f"matrix: {{reused: [{versions}]}}\nscenarios: {{a: {{script: a.py}}, b: {{script: b.py, known-bad: {known}}}}}"
-        )
+        scenarios = f"{{a: {{script: a.py}}, b: {{script: b.py, known-bad: {known}}}}}"
+        project.matrix(f"matrix: {{reused: [{versions}]}}\nscenarios: {scenarios}")
         (tmp_path / "started").write_text("")
         index.requests.clear()
         done = project.run(*flags)

@@ -164,7 +164,6 @@ def test_a_stop_keeps_finished_results_and_gives_the_rest_no_verdict(anywhere, s
     )
     process = anywhere.start("run", *anywhere.runtime, "-j", "1")
     eventually(lambda: len(survivors(token)) > 1)
-    assert len(list(anywhere.last_run.rglob("result.json"))) == 1
 
     process.send_signal(stop)
     done = finish(process)

@@ -62,3 +62,8 @@ def test_under_a_launcher_the_reason_is_the_first_workers_exception(tmp_path):
     raised = [("[1]<stderr>:", "ValueError: the cause"), ("[0]<stderr>:", "OSError: peer gone"), ("", "Error: 1")]
     log = "".join(f'{rank}  File "a.py", line 1, in f\n{rank}    f()\n{rank}{error}\n' for rank, error in raised)
     assert read(tmp_path, log, None).exception == "ValueError: the cause"
+
+
+def test_a_line_number_of_any_length_is_read(tmp_path):
+    (tmp_path / "log").write_text(f'  File "a.py", line {"9" * 5000}, in f\nKeyError: 1\n')
+    assert output.read(tmp_path / "log", None).exception == "KeyError: 1"

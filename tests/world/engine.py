@@ -43,7 +43,8 @@ class Engine:
         self.daemon.wait()
 
     def restart(self):
-        (self.hook_log.parent / "pid").unlink(missing_ok=True)
+        for name in ("pid", "exec/containerd/containerd.pid"):  # A dead process may not have been reaped yet.
+            (self.hook_log.parent / name).unlink(missing_ok=True)
         self.daemon = self.launch()
         self.client = _connect(self.host, self.daemon, self.hook_log.parent / "log")
 

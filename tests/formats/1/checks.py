@@ -1,0 +1,6 @@
+def test_passes():
+    assert len("a") == 1
+
+
+def test_fails():
+    assert len("a") == 2
