@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import socket
-import stat
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,12 +18,12 @@ from docker.types import DeviceRequest, Mount
 
 from harness import disk, interrupt, leftovers
 from harness.environments.locked import Environment
-from harness.environments.snapshots import is_runs
 from harness.environments.store import Store
 from harness.errors import Fault, Interrupted, Outage
-from harness.progress import Progress, size
+from harness.progress import Progress
 from harness.runtimes.images import PREFIX, Images
 from harness.runtimes.protocol import Access
+from harness.runtimes.readable import open_copy, open_folder
 
 # NVIDIA deletes its old tags, and glibc 2.41 refuses the executable stack that old torch asks for.
 DEFAULT_BASE = "debian:bookworm-slim"
@@ -32,7 +31,6 @@ DEFAULT_BASE = "debian:bookworm-slim"
 _HOST = "/host"
 _NOBODY = 65534
 _SHARED_MEMORY = "8g"  # NCCL crashes in the default 64 MB. Only what is used costs memory.
-_LARGEST_COPY = 200_000_000
 _RESTART_SECONDS = 30
 _STOPPED = (137, 143, 255)  # By a signal, or in the words of an engine that lost track of it.
 _OWNER, _USER, _PID = "cumatrix.owner", "cumatrix.user", "cumatrix.pid"
@@ -219,7 +217,7 @@ class Docker:
                 if inner.is_relative_to(path) and inner.is_dir():
                     for folder in reversed((inner, *inner.parents)):
                         if folder.is_relative_to(path):
-                            _open_folder(source / folder.relative_to(path))
+                            open_folder(source / folder.relative_to(path))
         # `count=N` means GPUs 0 to N-1, whoever else has them, so ask by UUID.
         requests = [DeviceRequest(device_ids=list(access.gpus), capabilities=[["gpu"]])] if access.gpus else []
         # Where nvidia is the default runtime, a base image's own variable would hand out every GPU.
@@ -248,42 +246,5 @@ class Docker:
             return path
         with self._copying:
             if path not in self._readable:
-                self._readable[path] = _open_copy(path, Path(self._copies, disk.digest(path)))
+                self._readable[path] = open_copy(path, Path(self._copies, disk.digest(path)))
             return self._readable[path]
-
-
-def _open_folder(path: Path) -> None:
-    path.mkdir(exist_ok=True)
-    path.chmod(0o755)
-
-
-def _open_copy(path: Path, copy: Path) -> Path:
-    """`path` itself if anyone can read it, else a copy that anyone can. Hidden folders and runs don't count."""
-    entries = [path]
-    for folder, folders, files in os.walk(path):
-        folders[:] = [name for name in folders if not name.startswith(".") and not is_runs(Path(folder, name))]
-        entries += [Path(folder, name) for name in folders + files]
-    stats = {}
-    for entry in entries:
-        with contextlib.suppress(FileNotFoundError):
-            stats[entry] = entry.lstat()
-    needed = {entry: 0o005 if stat.S_ISDIR(each.st_mode) else 0o004 for entry, each in stats.items()}
-    private = [entry for entry, bits in needed.items() if stats[entry].st_mode & bits != bits]
-    if all(entry.name.startswith(".") and entry != path for entry in private):
-        return path
-    if (total := sum(each.st_size for each in stats.values())) > _LARGEST_COPY:
-        raise Fault(
-            f"Containers don't run as root, so they can't read {private[0]}, and {path} is too large to copy "
-            f"({size(total)}). Run `chmod -R o+rX` on it, or run cumatrix as another user."
-        )
-    for entry, each in stats.items():
-        target = copy / entry.relative_to(path)
-        with contextlib.suppress(FileNotFoundError):  # Someone's temporary file may be gone by now.
-            if stat.S_ISLNK(each.st_mode):
-                target.symlink_to(os.readlink(entry))
-            elif stat.S_ISDIR(each.st_mode):
-                _open_folder(target)
-            elif stat.S_ISREG(each.st_mode):
-                shutil.copyfile(entry, target)
-                target.chmod(0o755 if each.st_mode & 0o100 else 0o644)
-    return copy

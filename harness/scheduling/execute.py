@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness import disk
@@ -12,36 +12,20 @@ from harness.compiling import blame
 from harness.environments.locked import Environment
 from harness.environments.store import Store
 from harness.errors import Fault, Interrupted, Outage, Unsupported
-from harness.gpus import simulation, stub, supply
+from harness.gpus import simulation
 from harness.gpus.leases import Leases
-from harness.matrix.model import BUILD, GpuRequest
+from harness.matrix.model import BUILD
 from harness.runtimes import process
 from harness.runtimes.probe import probe
-from harness.runtimes.process import Scratch
-from harness.runtimes.protocol import Access, Runtime
+from harness.runtimes.protocol import Runtime
 from harness.scheduling import excuses, output, ports, testing, workdir
-from harness.scheduling.granting import Grant, Grants
+from harness.scheduling.granting import Grants
 from harness.scheduling.job import HANG, Attempt, Job, Pick, Refusal, log_name
-
-_PROXIES = [
-    name for scheme in ("http", "https", "all", "no") for name in (f"{scheme}_proxy", f"{scheme.upper()}_PROXY")
-]
+from harness.scheduling.setting import Setting, setting_of
 
 _SHELL_KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 _QUICK_SECONDS = 5
 _WRITTEN_TO = "Its environment was written to, and will be rebuilt. Write to the working folder."
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-
-
-@dataclasses.dataclass(frozen=True)
-class _Setting:
-    scratch: Scratch
-    access: Access
-    variables: Mapping[str, str]
-    cwd: Path
-    state: str | None
-    """The environment's, beforehand."""
-    grant: Grant | None
 
 
 class Executor:
@@ -73,7 +57,7 @@ class Executor:
                     stack.enter_context(ports.network(to_itself=port_was_taken))
                 # Once the scratch folder is gone, which may be what filled the disk.
                 stack.callback(lambda: _keep_log(job, printed[0], folder / log_name(number)) if printed else None)
-                setting = stack.enter_context(self._setting(job, environment))
+                setting = stack.enter_context(setting_of(job, environment, self._runtime, self._grants, self._store))
                 try:
                     attempt = self._in_a_whole_cell(job, environment, number, setting, alone, pick, trusting)
                     return dataclasses.replace(attempt, pick=pick)
@@ -93,60 +77,14 @@ class Executor:
 
     def open(self, job: Job, environment: Environment, argv: Sequence[str], variables: Mapping[str, str]) -> int:
         """Run a command on the caller's terminal, in all that the job's own would have had."""
-        with self._setting(job, environment) as setting:
+        with setting_of(job, environment, self._runtime, self._grants, self._store) as setting:
             variables, argv = process.layered(setting.variables, variables), self._located(job, argv)
             return process.attach(
                 self._runtime, environment, setting.scratch, argv, setting.access, variables, setting.cwd
             )
 
-    @contextlib.contextmanager
-    def _setting(self, job: Job, environment: Environment) -> Iterator[_Setting]:
-        runtime, scenario = self._runtime, job.scenario
-        request = scenario.gpus or GpuRequest()
-        if (before := runtime.state(environment)) is None:
-            runtime.prepare(environment, job.label)
-            before = runtime.state(environment)
-        with contextlib.ExitStack() as stack:
-            real = job.gpus.kind == "real"
-            grant = stack.enter_context(self._grants.grant(environment, request, job.gpus.count)) if real else None
-            scratch, port = stack.enter_context(process.scratch_folder()), str(stack.enter_context(ports.lease()))
-            access = dataclasses.replace(
-                grant.access if grant else Access(), reads=workdir.reads(job), network=scenario.network
-            )
-            # Tests may start several groups at once, which find their own ports unless they are given one.
-            own = {"PET_MASTER_PORT": port} | ({"MASTER_PORT": port} if scenario.pytest is None else {})
-            own |= dict.fromkeys(_THREADS if job.threads else (), str(job.threads))
-            passed = [*scenario.pass_env, *(_PROXIES if scenario.network else ())]
-            own |= {name: os.environ[name] for name in passed if name in os.environ} | scenario.env
-            named = supply.variables(request, simulation.devices(request))
-            if grant:
-                variables = process.layered(grant.variables, own)
-            elif job.gpus.kind == "simulated":
-                access = dataclasses.replace(access, reads=[*access.reads, simulation.FOLDER])
-                python = f"{runtime.prefix(environment)}/bin/python"
-                variables = process.layered(named, own, simulation.prepare(request, python, scratch, runtime.inside))
-            elif request.driver == "stub":
-                # The variable names GPUs, or a library that reads it would never try the driver.
-                variables = process.layered(named, own, stub.prepare(self._store, environment, scratch, runtime.inside))
-            else:
-                variables = own | {"CUDA_VISIBLE_DEVICES": ""}
-            cwd = workdir.prepare(job, scratch, self._store, runtime.inside)
-            try:
-                yield _Setting(scratch, access, variables, cwd, before, grant)
-            except process.Unkillable:
-                if grant:
-                    self._grants.withdraw(grant)
-                raise
-
     def _in_a_whole_cell(
-        self,
-        job: Job,
-        environment: Environment,
-        number: int,
-        setting: _Setting,
-        alone: bool,
-        pick: Pick,
-        trusting: bool,
+        self, job: Job, environment: Environment, number: int, setting: Setting, alone: bool, pick: Pick, trusting: bool
     ) -> Attempt:
         def is_whole() -> bool:
             return not self._runtime.shares_files or (
@@ -174,7 +112,7 @@ class Executor:
         job: Job,
         environment: Environment,
         number: int,
-        setting: _Setting,
+        setting: Setting,
         ending: process.Ending,
         alone: bool,
         pick: Pick,
@@ -211,7 +149,7 @@ class Executor:
             return Attempt(number, "error", reason=why, retry_alone=port and not alone, port_taken=port)
         return attempt
 
-    def _run(self, job: Job, environment: Environment, setting: _Setting, pick: Pick) -> process.Ending:
+    def _run(self, job: Job, environment: Environment, setting: Setting, pick: Pick) -> process.Ending:
         argv, variables, scratch = self.argv(job), setting.variables, setting.scratch
         if job.scenario.pytest is not None:
             after = argv.index("pytest") + 1
