@@ -142,6 +142,8 @@ class Document:
                 return yaml.compose(text, Loader=_QuickLoader)
             except (yaml.YAMLError, UnicodeError) as error:
                 refusal = error
+                if "nesting depth" in str(error):  # libyaml looks ahead, and may meet its limit before we meet ours.
+                    raise self._too_deep(getattr(error, "problem_mark").line + 1) from None  # noqa: B009
             # The slow parser words a mistake better. What it accepts hasn't been measured, and is refused too.
             yaml.compose(text, Loader=yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
@@ -166,8 +168,6 @@ class Document:
         except (RecursionError, ValueError, OverflowError):
             pass
         where = getattr(refusal, "problem_mark", None)
-        if "nesting depth" in str(refusal):  # libyaml looks ahead, and may meet its own limit before we meet ours.
-            raise self._too_deep(where.line + 1 if where else 1)
         problem = getattr(refusal, "problem", None) or "it holds a character that can't be read"
         raise BadInput(f"{self.path}:{where.line + 1 if where else 1}: this isn't YAML: {problem}. Try it in quotes.")
 
