@@ -196,11 +196,11 @@ class Docker:
         try:
             with self._engine("run the container"):
                 container.start()
-                pause = 0.01
+                started, pause = time.monotonic(), 0.01
                 # wait()'s timeout is only that of its HTTP request, and can't be told from a dead engine's.
                 while container.status not in ("exited", "dead"):
                     interrupt.sleep(pause)
-                    pause = min(pause * 1.3, 0.25)
+                    pause = min(max(0.02, (time.monotonic() - started) / 100), 0.5)
                     container.reload()
                 return container.attrs["State"], container.logs(tail=20).decode(errors="replace")
         finally:

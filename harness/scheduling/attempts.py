@@ -29,7 +29,8 @@ class Attempter:
         here = begin(job, self.folder)
         attempts: list[Attempt] = []
         repeats, alone, pick, begun, port_taken = 0, False, Pick(job.only), 0, False
-        while repeats < job.repeat or _needs_confirming(job, attempts):
+        wanted = job.repeat
+        while repeats < wanted:
             if alone:
                 self.progress.say(f"Running {job.name} in {job.label} again, alone: {attempts[-1].reason}")
             number = len(void) + len(attempts) + 1
@@ -53,6 +54,7 @@ class Attempter:
                 pick = more
             else:
                 repeats, pick, begun = repeats + 1, Pick(job.only), len(attempts)
+                wanted += repeats == wanted == 1 and _needs_confirming(job, attempts)
         return attempts
 
 

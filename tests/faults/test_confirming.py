@@ -41,3 +41,18 @@ def test_a_timeout_among_other_work_is_no_first_sighting_of_another_failure(proj
         "scenarios: {s: {script: s.py, timeout: 2}, other: {command: [sleep, 1]}}", s=script + once(tmp_path / "seen")
     )
     assert project.run("-j", "2").by("scenario") == {"s": "flaky", "other": "pass"}
+
+
+def test_a_second_run_that_says_nothing_is_made_again(project, index, tmp_path):
+    index.publish("scribbled", "1.0.0")
+    script = f"""
+        import os, scribbled
+        os.mkdir("{tmp_path}/turns/%d" % len(os.listdir("{tmp_path}/turns")))
+        turn = len(os.listdir("{tmp_path}/turns"))
+        assert turn > 1
+        if turn == 2: open(scribbled.__file__, "a").write("#")
+    """
+    (tmp_path / "turns").mkdir()
+    project.matrix("matrix: {scribbled: 1.0.0}", s=script)
+    (result,) = project.run().results
+    assert (result["outcome"], len(result["logs"])) == ("flaky", 3)
