@@ -42,7 +42,7 @@ def test_it_frees_what_no_lock_uses_then_all_and_never_what_is_in_use_or_not_our
 
     project.cumatrix("clean", "--all")
     left = [path for path in own_cache.rglob("*") if path.is_file() and path.parent.name != "locks"]
-    assert sorted(left) == foreign
+    assert sorted(left) == [own_cache / "CACHEDIR.TAG", *foreign]
 
 
 @pytest.mark.docker
