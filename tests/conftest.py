@@ -8,9 +8,11 @@ from hypothesis import settings
 from uv import find_uv_bin
 
 from tests.world import channel as channels
+from tests.world import cluster as clusters
 from tests.world import engine as engines
+from tests.world import forge
 from tests.world.index import Index, wheel
-from tests.world.parts import program
+from tests.world.parts import lacking, program
 from tests.world.project import Project
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -33,6 +35,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"small_disk", "little_memory"} & set(item.fixturenames):
             item.add_marker(pytest.mark.root)
+        if "in_apptainer" in item.fixturenames:
+            item.add_marker(pytest.mark.apptainer)
+        if "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.slurm)
         if item.get_closest_marker("docker"):
             item.add_marker(pytest.mark.xdist_group("docker"))  # One worker, so one engine.
         elif "recorded" in item.fixturenames:
@@ -74,7 +80,41 @@ def in_docker(project, engine):
     return project
 
 
-@pytest.fixture(params=["project", pytest.param("in_docker", marks=pytest.mark.docker)], ids=["local", "docker"])
+@pytest.fixture(scope="session")
+def apptainer():
+    """The folder of its programs."""
+    folder = forge.folder("apptainer")
+    if subprocess.run([program("unshare", "util-linux"), "--user", "--map-root-user", "true"], check=False).returncode:
+        lacking("Apptainer needs user namespaces, which this machine doesn't allow.")
+    return folder
+
+
+@pytest.fixture
+def in_apptainer(project, apptainer):
+    project.env["PATH"] += f":{apptainer}"
+    project.runtime = ["--runtime", "apptainer", "--base-image", "host"]
+    return project
+
+
+@pytest.fixture(scope="session")
+def started_cluster():
+    with clusters.start() as started:
+        yield started
+
+
+@pytest.fixture
+def cluster(started_cluster):
+    started_cluster.mend()
+    return started_cluster
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("project", id="local"),
+        pytest.param("in_docker", marks=pytest.mark.docker, id="docker"),
+        pytest.param("in_apptainer", marks=pytest.mark.apptainer, id="apptainer"),
+    ]
+)
 def anywhere(request):
     return request.getfixturevalue(request.param)
 

@@ -5,7 +5,7 @@ import sys
 import yaml
 
 from harness import disk
-from tests.world import actionlint
+from tests.world import forge
 
 ROOT = disk.PACKAGE.parent
 WORKFLOWS = {path.stem: path for path in (ROOT / ".github/workflows").glob("*.yml")}
@@ -16,7 +16,7 @@ def read(name):
 
 
 def test_actionlint_accepts_the_workflows():
-    folder = actionlint.folder()
+    folder = forge.folder("actionlint")
     assert len(WORKFLOWS) == 5
     subprocess.run([folder / "actionlint", *WORKFLOWS.values()], env={"PATH": str(folder)}, check=True)
 

@@ -18,6 +18,7 @@ class RuntimeName(enum.StrEnum):
     auto = "auto"
     local = "local"
     docker = "docker"
+    apptainer = "apptainer"
 
 
 class FormatName(enum.StrEnum):
@@ -36,7 +37,7 @@ Scenarios = Annotated[
     list[str] | None, Option("-k", metavar="SCENARIO", help="Only this scenario: a name, a glob or part of a name.")
 ]
 Runtime = Annotated[RuntimeName, Option(help="Where cells run. auto takes Docker if it is usable.")]
-BaseImage = Annotated[str | None, Option(metavar="IMAGE", help="The image that Docker cells are built on.")]
+BaseImage = Annotated[str | None, Option(metavar="IMAGE", help="The image under a container's cell.")]
 Gpus = Annotated[
     str, Option(metavar="WHICH", help="The GPUs to use: auto, all, a count, device=A,B, simulated or none.")
 ]

@@ -21,6 +21,7 @@ _ID = r"[0-9a-f]{16}"
 _OURS = {
     "packages": rf"(.+-[0-9a-f]{{64}}(?:-{_ID}(?=-py))?)(-py\d+\.\d+)?(-{_ID})?(\.json|\.partial)?",
     "environments": rf"({_ID})(\.json)?",
+    "layers": rf"({_ID})\.(sqfs|partial)",
     "builds": rf"(.+-{_ID})(\.json)?",
     "checkouts": rf"({_ID})",
     "bisect": _ID,
@@ -34,6 +35,7 @@ _SHARED = {
     "results": r"[0-9a-f]{64}\.json",
     "durations": rf"{_ID}\.json",
     "drivers": _ID,
+    "bases": _ID,
     "certificates": rf"{_ID}\.pem",
     "repodata": r"[0-9a-f]+\.(json|info\.json|lock|shards-cache-v\d+)|shards-v\d+",
     "kernels": r"index|[0-9a-f]",

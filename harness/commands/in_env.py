@@ -30,7 +30,7 @@ def check(selection: Selection, options: RunOptions) -> None:
         ("--where", selection.where),
         ("--locked", options.locked),
         ("--shard", options.shard.count > 1),
-        ("--runtime docker", options.runtime == "docker"),
+        (f"--runtime {options.runtime}", options.runtime not in ("auto", "local")),
     ):
         if given:
             raise BadInput(f"{flag} is for the matrix's cells, and --in-env runs in none of them. Leave one out.")

@@ -25,6 +25,10 @@ class Tree:
     stamps: Mapping[str, str]
     """The files as they were installed. Hard links let a scenario write to them at any moment."""
 
+    @property
+    def size(self) -> int:
+        return sum(int(stamp.partition(" ")[0]) for stamp in self.stamps.values())
+
     def relocated(self, name: str, prefix: str) -> bytes:
         content, old, new = (self.root / name).read_bytes(), PLACEHOLDER.encode(), os.fsencode(prefix)
         if self.prefixed[name] == "binary":
@@ -42,10 +46,10 @@ class Tree:
             content = launcher + content[shebang.end() :]
         return content.replace(old, new)
 
-    def lay_down(self, prefix: Path) -> dict[str, str]:
+    def lay_down(self, prefix: Path, seen_as: str | None = None) -> dict[str, str]:
         """Link the files into an environment, and return the stamps that they should have there."""
         interrupt.check()
-        stamps = {}
+        stamps, seen_as = {}, seen_as or str(prefix)
         folders, inside = {"": str(prefix)}, f"{prefix}/"
         for name, entry in walk(self.root):
             target = f"{folders[name.rpartition('/')[0]]}/{entry.name}"
@@ -58,21 +62,21 @@ class Tree:
                 folders[name] = target
                 continue
             try:
-                made_here = self._place(name, entry, target, prefix)
+                made_here = self._place(name, entry, target, seen_as)
             except FileExistsError:  # Namespace packages ship the same __init__.py; the upper one wins.
                 os.unlink(target)
-                made_here = self._place(name, entry, target, prefix)
+                made_here = self._place(name, entry, target, seen_as)
             if expected := self.stamps.get(name):
                 stamps[target.removeprefix(inside)] = _stamp(os.lstat(target)) if made_here else expected
         return stamps
 
-    def _place(self, name: str, entry: os.DirEntry[str], target: str, prefix: Path) -> bool:
+    def _place(self, name: str, entry: os.DirEntry[str], target: str, prefix: str) -> bool:
         """Returns whether it is a file of the environment's own, and no hard link."""
         if entry.is_symlink():
             os.symlink(os.readlink(entry), target)
         elif name in self.prefixed:
             with open(target, "xb") as file:
-                file.write(self.relocated(name, str(prefix)))
+                file.write(self.relocated(name, prefix))
             shutil.copymode(entry, target)
         else:
             _link(entry.path, target)

@@ -20,8 +20,10 @@ def check(runtime: Runtime, environment: Environment, access: Access, variables:
     seen, error = report.get("uuids", []), report.get("error")
     if sorted(seen) != sorted(access.gpus):
         remedy = "Check the NVIDIA driver."
-        if runtime.isolates_gpus:  # Podman, for one, ignores a request for GPUs in silence.
+        if runtime.name == "docker":  # Podman, for one, ignores a request for GPUs in silence.
             remedy = "Install the NVIDIA Container Toolkit for this engine, or pass --runtime local."
+        elif runtime.isolates_gpus:
+            remedy = "Check that /dev/nvidia-uvm and each GPU's /dev/nvidiaN exist, or pass --runtime local."
         found = (", ".join(seen) or "no GPU") + (f" ({error})" if error else "")
         raise Fault(f"The cell was leased {', '.join(access.gpus)}, but sees {found}. {remedy}")
     if error and _NO_KERNELS.search(error):

@@ -29,6 +29,8 @@ class Gpu:
     uuid: str
     name: str
     capability: str
+    minor: int | None = None
+    """Of its device file, /dev/nvidiaN."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,10 @@ def _handle(index: int) -> object | None:
 
 def _describe(index: int, handle: object) -> Gpu:
     capability = ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(handle)))
-    return Gpu(index, index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), capability)
+    minor = None
+    with contextlib.suppress(pynvml.NVMLError):  # WSL has no such files.
+        minor = pynvml.nvmlDeviceGetMinorNumber(handle)
+    return Gpu(index, index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), capability, minor)
 
 
 def _partitioned(handle: object) -> bool:

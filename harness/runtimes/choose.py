@@ -12,6 +12,12 @@ def choose(wanted: str, base: str | None, store: Store, progress: Progress) -> R
     if wanted == "local":
         progress.say("Runtime: local, as asked.")
         return Local(store)
+    if wanted == "apptainer":
+        from harness.runtimes.apptainer.runtime import Apptainer
+
+        found = Apptainer(store, base, progress)
+        progress.say(" ".join([f"Runtime: apptainer, on the base {found.base}.", *found.limits]))
+        return found
     from harness.runtimes.docker import Docker  # Its client is slow to import.
 
     try:

@@ -21,14 +21,10 @@ from harness.environments.locked import Environment
 from harness.environments.store import Store
 from harness.errors import Fault, Interrupted, Outage
 from harness.progress import Progress
-from harness.runtimes.images import PREFIX, Images
-from harness.runtimes.protocol import Access
+from harness.runtimes.images import Images
+from harness.runtimes.protocol import DEFAULT_BASE, MOUNTS, PREFIX, Access
 from harness.runtimes.readable import open_copy, open_folder
 
-# NVIDIA deletes its old tags, and glibc 2.41 refuses the executable stack that old torch asks for.
-DEFAULT_BASE = "debian:bookworm-slim"
-
-_HOST = "/host"
 _NOBODY = 65534
 _SHARED_MEMORY = "8g"  # NCCL crashes in the default 64 MB. Only what is used costs memory.
 _RESTART_SECONDS = 30
@@ -99,8 +95,7 @@ class Docker:
         return PREFIX
 
     def inside(self, path: Path) -> str:
-        # Not the same path: the image's own /root or /home would bar the way to it.
-        return f"{_HOST}{path}"
+        return f"{MOUNTS}{path}"
 
     def variables(self, access: Access) -> Mapping[str, str]:
         return {}

@@ -17,8 +17,8 @@ from harness.environments.store import Store
 from harness.environments.trees import Tree
 from harness.errors import Fault
 from harness.progress import Progress
+from harness.runtimes.protocol import PREFIX
 
-PREFIX = "/opt/cell"
 CELLS, LAYERS = "cumatrix", "cumatrix-layer"
 CACHE, ENVIRONMENT = "cumatrix.cache", "cumatrix.environment"
 
@@ -70,7 +70,7 @@ class Images:
 
     def _require_room(self, parts: Sequence[Tree]) -> None:
         """The engine has a layer three times while it builds it. We may not be allowed to see its disk."""
-        size = sum(int(stamp.partition(" ")[0]) for tree in parts for stamp in tree.stamps.values())
+        size = sum(tree.size for tree in parts)
         with contextlib.suppress(OSError):
             root = Path(self._api.info()["DockerRootDir"])
             disk.require_room(root, 3 * size, "This image", "Free some, as with `cumatrix clean`.")

@@ -1,7 +1,6 @@
 """The embedded runtime: plain processes of this user. It needs no Docker and no root, and is no sandbox."""
 
 import contextlib
-import os
 import platform
 import signal
 from collections.abc import Mapping, Sequence
@@ -13,13 +12,13 @@ from harness import disk, interrupt
 from harness.environments.locked import GLIBC, Environment
 from harness.environments.store import Store
 from harness.errors import Fault
+from harness.runtimes import driver
 from harness.runtimes.protocol import Access
-
-_DRIVER_LIBRARIES = ("libcuda.so*", "libnvidia-*.so*")
 
 
 class Local:
     name = "local"
+    base: str | None = None
     isolates_gpus = False
     shares_files = shares_network = True
 
@@ -44,14 +43,7 @@ class Local:
 
     def variables(self, access: Access) -> Mapping[str, str]:
         """Some machines have the driver on LD_LIBRARY_PATH alone. Pass it on, and nothing that lies beside it."""
-        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":") if access.gpus else []
-        found = {
-            library.name: library.absolute()
-            for folder in reversed(folders)
-            for pattern in _DRIVER_LIBRARIES
-            for library in (Path(folder).glob(pattern) if folder else ())
-        }
-        if not found:
+        if not (found := driver.libraries() if access.gpus else {}):
             return {}
         links = self._store.cache / "drivers" / disk.digest(found)
         links.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,15 @@ from typing import Protocol
 
 from harness.environments.locked import Environment
 
+# NVIDIA deletes its old tags, and glibc 2.41 refuses the executable stack that old torch asks for.
+DEFAULT_BASE = "debian:bookworm-slim"
+
+PREFIX = "/opt/cell"
+"""Where a container has its cell."""
+
+MOUNTS = "/host"
+"""Where it has this machine's paths. At their own, the image's /root or /home would bar the way to them."""
+
 
 @dataclass(frozen=True)
 class Access:
@@ -19,6 +28,8 @@ class Access:
     network: bool = False
     holds: Sequence[Path] = ()
     """Files that stay locked until all its processes are dead."""
+    minors: Sequence[int] = ()
+    """The numbers of those GPUs' device files."""
 
 
 class Runtime(Protocol):
@@ -28,9 +39,13 @@ class Runtime(Protocol):
     isolates_gpus: bool
     """Whether a process sees the granted GPUs alone, numbered from 0."""
     shares_files: bool
-    """Whether a process can write into its environment."""
+    """Whether a process, of this run or another, can write into its environment."""
     shares_network: bool
     """Whether its ports are the machine's."""
+
+    @property
+    def base(self) -> str | None:
+        """The image under the environments, if there is one."""
 
     def has(self, environment: Environment) -> bool:
         """Whether `prepare` would need no package."""

@@ -1,7 +1,6 @@
 """Real GPUs for one attempt: leased, seen to work in its cell, and seen to work still if it went wrong."""
 
 import contextlib
-import dataclasses
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -84,8 +83,12 @@ class Grants:
         if os.getuid() == 0 and self._runtime.isolates_gpus:
             self._kernels.chmod(0o1777)
         caching = {"CUDA_CACHE_PATH": self._runtime.inside(self._kernels), "CUDA_CACHE_MAXSIZE": str(4 << 30)}
-        access = Access(writes=[self._kernels], gpus=[gpu.uuid for gpu in gpus])
-        access = dataclasses.replace(access, holds=list(map(self._leases.busy_file, gpus)))
+        access = Access(
+            writes=[self._kernels],
+            gpus=[gpu.uuid for gpu in gpus],
+            holds=list(map(self._leases.busy_file, gpus)),
+            minors=[gpu.minor for gpu in gpus if gpu.minor is not None],
+        )
         granted = [(n if self._runtime.isolates_gpus else gpu.ordinal, gpu.uuid) for n, gpu in enumerate(gpus)]
         every = supply.variables(GpuRequest(count=len(gpus), by=request.by), granted)
         return Grant(access, supply.variables(request, granted) | caching, every | caching)

@@ -5,6 +5,7 @@
  * a GPU in MIG mode, -DBARRED=N for one that a cgroup keeps from us, -DLAST_NAME=TEXT for a last GPU of
  * another model, -DDRIVER_CUDA=N for a driver of another age, and -DLOST=N for GPUs that only NVML has.
  * With -DFAULTS=FOLDER, GPU N is off the bus while FOLDER/gone-N exists, and refuses kernels while FOLDER/sick-N does.
+ * With -DDEVICES, a GPU is there only for a process that has its device file. Their numbers go the other way round.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -43,6 +44,11 @@ static int visible[GPUS], count, current;
 static int is(const char *fault, int gpu) {
     char path[4096];
     snprintf(path, sizeof path, "%s/%s-%d", FAULTS, fault, gpu);
+#ifdef DEVICES
+    char device[32];
+    sprintf(device, "/dev/nvidia%d", GPUS - 1 - gpu);
+    if (!strcmp(fault, "gone") && (access(device, F_OK) || access("/dev/nvidiactl", F_OK))) return 1;
+#endif
     return !access(path, F_OK);
 }
 
@@ -64,6 +70,7 @@ int nvmlDeviceGetName(intptr_t handle, char *out, unsigned room) {
     return 0;
 }
 int nvmlDeviceGetCudaComputeCapability(intptr_t handle, int *major, int *minor) { *major = 8; *minor = 0; return 0; }
+int nvmlDeviceGetMinorNumber(intptr_t handle, unsigned *out) { *out = GPUS - handle; return 0; }
 int nvmlDeviceGetMigMode(intptr_t handle, unsigned *now, unsigned *next) { *now = *next = handle - 1 == MIG; return 0; }
 
 int cuInit(unsigned flags) {
