@@ -76,7 +76,7 @@ def tests(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure cumatrix against its targets. Name benchmarks after `--` to run only those."""
     python = install(session, "[bench]") / "python"
-    names = session.posargs or ("overheads", "reports", "peers", "light", "images", "soak")
+    names = session.posargs or ("overheads", "reports", "peers", "light", "images", "cluster", "soak")
     if missed := [name for name in names if subprocess.call([python, "-m", f"bench.{name}"], cwd=ROOT)]:
         session.error(f"A target was missed in: {', '.join(missed)}")
 

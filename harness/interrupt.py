@@ -13,6 +13,10 @@ from harness.errors import Interrupted
 POLL_SECONDS = 0.1
 
 requested = threading.Event()
+hung_up = threading.Event()
+"""The stop is a logout, and no wish of the user's."""
+
+_holding: list[None] = []
 
 
 class _Orphans:
@@ -63,11 +67,24 @@ def listen() -> None:
         # A second signal must not break into the clean-up that the first began.
         if not requested.is_set():
             requested.set()
-            raise KeyboardInterrupt
+            if number == signal.SIGHUP:
+                hung_up.set()
+            if not _holding:
+                raise KeyboardInterrupt
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, stop)
+
+
+@contextlib.contextmanager
+def held_back() -> Iterator[None]:
+    """For a step of the main thread that mustn't be left half done. A stop is then met at the next `check`."""
+    _holding.append(None)
+    try:
+        yield
+    finally:
+        _holding.pop()
 
 
 def check() -> None:

@@ -108,6 +108,13 @@ def cluster(started_cluster):
     return started_cluster
 
 
+@pytest.fixture
+def on_slurm(project, cluster):
+    project.env["SLURM_CONF"] = cluster.env["SLURM_CONF"]
+    project.runtime = [*project.runtime, "--slurm"]
+    return project
+
+
 @pytest.fixture(
     params=[
         pytest.param("project", id="local"),

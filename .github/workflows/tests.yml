@@ -23,5 +23,6 @@ jobs:
         with:
           python-version: "3.11"
       - run: ./nox -s lint
-      # Those of Docker, and of full disks and memory, need root on Debian. .ci/run has them.
-      - run: ./nox -s tests -- -m 'not torch and not docker and not root'
+      # Those of Docker, Slurm, and full disks and memory need root on Debian, and Apptainer's need user namespaces.
+      # .ci/run has them.
+      - run: ./nox -s tests -- -m 'not torch and not docker and not root and not slurm and not apptainer'

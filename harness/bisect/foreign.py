@@ -69,7 +69,7 @@ def devices(supply: Supply, has_cuda: bool) -> dict[str, Any] | None:
     """The `gpus` key that names devices as this shell does."""
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     if setting is None:
-        return {"count": len(supply.gpus), "by": "unset"} if has_cuda and supply.gpus else None
+        return {"count": supply.count, "by": "unset"} if has_cuda and supply.count else None
     entries = [entry.strip() for entry in setting.split(",")]
     for start, by in (("GPU-", "uuid"), ("MIG-", "mig")):
         if entries[0].startswith(start):

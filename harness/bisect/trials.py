@@ -23,7 +23,7 @@ from harness.progress import Progress
 from harness.runtimes.protocol import Runtime
 from harness.scheduling.builder import Builder
 from harness.scheduling.execute import Executor
-from harness.scheduling.job import Attempt, Job
+from harness.scheduling.job import Attempt, Job, Scheduler
 from harness.scheduling.pool import Pool
 
 _MOST_FILES = 20_000
@@ -31,9 +31,16 @@ _MOST_FILES = 20_000
 
 class Trials:
     def __init__(
-        self, subject: Subject, store: Store, runtime: Runtime, supply: Supply, folder: Path, progress: Progress
+        self,
+        subject: Subject,
+        store: Store,
+        runtime: Runtime,
+        supply: Supply,
+        folder: Path,
+        progress: Progress,
+        scheduler: Scheduler | None = None,
     ) -> None:
-        self._subject, self._store, self._supply, self._progress = subject, store, supply, progress
+        self._subject, self._store, self._supply = subject, store, supply
         self.runtime, self._folder = runtime, folder
         self.searched: Callable[[], str | None] = lambda: None
         """The package whose probes nothing may hide. With commits, it is known once one has been built."""
@@ -41,7 +48,11 @@ class Trials:
         self.scenario = subject.scenario
         """As it runs: if modules beside its script had to be `hidden`, that is a copy."""
         self.gpus = share(subject.scenario, subject.cell.has_cuda, supply, runtime.isolates_gpus).kind
-        self._executor = Executor(runtime, Leases(supply.gpus), store)
+        builder, executor = (
+            Builder(store, runtime, progress, announces=False),
+            Executor(runtime, Leases(supply.gpus), store),
+        )
+        self._scheduler = scheduler or Pool(builder, executor, 1, progress)
         scenario = subject.scenario
         passed = {name: os.environ.get(name) for name in scenario.pass_env}
         machine = [runtime.name, runtime.identity, supply.why, __version__]
@@ -103,8 +114,7 @@ class Trials:
             if job.name == subject.name:
                 found.append(symptom.trial(job, attempts, folder, runtime.name))
 
-        builder = Builder(self._store, runtime, self._progress, announces=False)
-        Pool(builder, self._executor, 1, self._progress).run(jobs, folder, finished)
+        self._scheduler.run(jobs, folder, finished)
         return found[0]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from harness.cli import options
+from harness.cli import options, slurm
 from harness.cli.options import FormatName, RuntimeName
 
 
@@ -60,6 +60,12 @@ def bisect(
     runtime: options.Runtime = RuntimeName.auto,
     base_image: options.BaseImage = None,
     gpus: options.Gpus = "auto",
+    on_slurm: slurm.Slurm = False,
+    partition: slurm.Partition = None,
+    account: slurm.Account = None,
+    gpu_type: slurm.GpuType = None,
+    time: slurm.Time = None,
+    sbatch: slurm.Sbatch = None,
     form: Annotated[AnswerFormat, Option("--format", help="What goes to standard output.")] = AnswerFormat.table,
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
@@ -100,8 +106,9 @@ def bisect(
         args=args or (),
         repeat=repeat,
     )
+    keys = slurm.keys(on_slurm, partition=partition, account=account, gpu_type=gpu_type, time=time, sbatch=sbatch)
     with options.progress() as progress:
-        raise Exit(bisecting.bisect(question, RunOptions(runtime, base_image, gpus), form, fresh, progress))
+        raise Exit(bisecting.bisect(question, RunOptions(runtime, base_image, gpus, slurm=keys), form, fresh, progress))
 
 
 def compare(

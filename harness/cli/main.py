@@ -8,7 +8,7 @@ import typer
 from typer import Exit, Option
 
 from harness import __version__, interrupt
-from harness.cli import bisect, housekeeping, matrix, options, report
+from harness.cli import bisect, housekeeping, matrix, options, report, slurm
 from harness.errors import CumatrixError, Fault, Interrupted
 from harness.text import inert
 
@@ -47,6 +47,7 @@ def _top(
 
 for command in (
     *(housekeeping.init, matrix.plan, matrix.lock, matrix.build, matrix.run, matrix.shell),
+    *(slurm.status, slurm.collect, slurm.cancel),
     *(bisect.bisect, bisect.compare, report.report, housekeeping.doctor, housekeeping.clean, housekeeping.schema),
 ):
     app.command()(command)

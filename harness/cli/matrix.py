@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from harness.cli import options
-from harness.cli.options import FormatName, RuntimeName
+from harness.cli import options, slurm
+from harness.cli.options import FormatName, RunFormat, RuntimeName
 from harness.errors import BadInput
 
 if TYPE_CHECKING:
@@ -21,13 +21,6 @@ class PlanFormat(enum.StrEnum):
     table = "table"
     json = "json"
     github = "github"
-
-
-class RunFormat(enum.StrEnum):
-    table = "table"
-    json = "json"
-    markdown = "markdown"
-    junit = "junit"
 
 
 @contextmanager
@@ -151,13 +144,28 @@ def run(
     ] = None,
     gpus: options.Gpus = "auto",
     workers: Annotated[
-        int | None, Option("-j", "--jobs", min=1, metavar="N", help="Scenarios at a time.", show_default="cores, to 8")
+        int | None,
+        Option(
+            "-j",
+            "--jobs",
+            min=1,
+            metavar="N",
+            help="Scenarios at a time.",
+            show_default="cores, to 8; with --slurm, 50",
+        ),
     ] = None,
     repeat: Annotated[int, Option(min=1, metavar="N", help="Run each N times; disagreement is flaky.")] = 1,
     fresh: Annotated[bool, Option("--fresh", help="Run even what has a cached result.")] = False,
     strict: Annotated[bool, Option("--strict", help="No skip, unsupported or unasked simulation.")] = False,
     locked: options.Locked = False,
     shard: options.Shard = None,
+    on_slurm: slurm.Slurm = False,
+    partition: slurm.Partition = None,
+    account: slurm.Account = None,
+    gpu_type: slurm.GpuType = None,
+    time: slurm.Time = None,
+    sbatch: slurm.Sbatch = None,
+    detach: Annotated[bool, Option("--detach", help="With --slurm: send the jobs, and don't wait.")] = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder.", show_default="reports/runs/TIME")
     ] = None,
@@ -172,6 +180,7 @@ def run(
       cumatrix run
       cumatrix run --where torch=2.5.1 -- -x -k attention
       cumatrix run --locked --strict --gpus all
+      cumatrix run --slurm --runtime apptainer --partition gpu
       cumatrix run --in-env .venv/bin/python
     """
     from dataclasses import replace
@@ -180,8 +189,14 @@ def run(
     from harness.commands import running
     from harness.commands.workspace import RunOptions
 
+    if detach and not on_slurm:
+        raise BadInput("--detach is for Slurm. Pass --slurm too, or leave it out.")
+    keys = slurm.keys(
+        on_slurm, workers, partition=partition, account=account, gpu_type=gpu_type, time=time, sbatch=sbatch
+    )
+    part = sharding.parse(shard)
     how = RunOptions(
-        runtime, base_image, gpus, workers, repeat, strict, locked, out, form, in_env, sharding.parse(shard), fresh
+        runtime, base_image, gpus, workers, repeat, strict, locked, out, form, in_env, part, fresh, keys, detach
     )
     with _open(file, suite, every, where, scenario) as (workspace, selection):
         raise Exit(running.run(workspace, replace(selection, tests=tests or (), arguments=arguments or ()), how))

@@ -26,6 +26,13 @@ class FormatName(enum.StrEnum):
     json = "json"
 
 
+class RunFormat(enum.StrEnum):
+    table = "table"
+    json = "json"
+    markdown = "markdown"
+    junit = "junit"
+
+
 File = Annotated[Path | None, Option("--file", "-f", help="The matrix file.", show_default="matrix.yaml")]
 Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME", help="Only this suite. Can be repeated.")]
 All = Annotated[bool, Option("--all", help="Also the suites that have `default: false`.")]
@@ -36,7 +43,9 @@ Where = Annotated[
 Scenarios = Annotated[
     list[str] | None, Option("-k", metavar="SCENARIO", help="Only this scenario: a name, a glob or part of a name.")
 ]
-Runtime = Annotated[RuntimeName, Option(help="Where cells run. auto takes Docker if it is usable.")]
+Runtime = Annotated[
+    RuntimeName, Option(help="Where cells run. auto takes Docker, or with --slurm Apptainer, if it is usable.")
+]
 BaseImage = Annotated[str | None, Option(metavar="IMAGE", help="The image under a container's cell.")]
 Gpus = Annotated[
     str, Option(metavar="WHICH", help="The GPUs to use: auto, all, a count, device=A,B, simulated or none.")

@@ -18,26 +18,30 @@ from harness.bisect.inquiry import Inquiry
 from harness.bisect.question import Question
 from harness.bisect.subject import Subject
 from harness.bisect.trials import Trials
+from harness.commands import placing
 from harness.commands.workspace import RunOptions
 from harness.environments.clone import Clone
 from harness.environments.stock import Stock
 from harness.errors import Fault, Interrupted
-from harness.gpus import supply as supplies
-from harness.gpus.discover import discover
 from harness.matrix.cells import Cell
+from harness.matrix.model import SlurmKeys
 from harness.progress import Progress
 from harness.reporting import bisect as answers
 from harness.reporting.grid import machine_options, nearby
-from harness.runtimes.choose import choose
+from harness.scheduling.slurm.cluster import Cluster
+from harness.scheduling.slurm.intake import mixed_hardware
 
 _FINISHED = "finished"
 
 
 def bisect(question: Question, options: RunOptions, form: str, fresh: bool, progress: Progress) -> int:
-    gpus, name, span = supplies.check_spelling(options.gpus), ends.package(question), ends.dates(question)
+    name, span = ends.package(question), ends.dates(question)
     stock = Stock(progress)
-    supply = supplies.supply(gpus, False, discover)
-    subject = subjects.find(question, None if span else name, stock, supply, progress)
+    site = placing.site(options, {"": SlurmKeys()}, progress)
+    subject = subjects.find(question, None if span else name, stock, supply := placing.supply(options, site), progress)
+    if site and options.slurm:  # Only now is it known what the file asks for.
+        site.keys = {subject.suite.name: options.slurm.over(subject.suite.slurm)}
+        supply = placing.supply(options, site)
     resolver = stock.resolver(subject.lock)
 
     with _folder(stock.cache, subject, question, fresh) as folder, contextlib.ExitStack() as stack:
@@ -51,9 +55,10 @@ def bisect(question: Question, options: RunOptions, form: str, fresh: bool, prog
             cell = holding.with_setuptools(cell, name, resolver, min(span.good, span.bad) if span else cell.as_of)
         searched = span or ends.span(question, name, resolver, commits.clone if commits else None)
 
-        runtime = choose(options.runtime, options.base_image, stock.store, progress)
+        runtime = placing.runtime(options, stock.store, progress)
         stack.callback(runtime.close)
-        trials = Trials(subject, stock.store, runtime, supply, folder, progress)
+        cluster = Cluster(site, stock.store, runtime, progress, announces=False) if site else None
+        trials = Trials(subject, stock.store, runtime, supply, folder, progress, cluster)
         trials.searched = lambda: commits.package if commits else name
         if subject.scenario.gpus or trials.gpus != "none":
             progress.say(f"GPUs: {supply.why}")
@@ -66,13 +71,15 @@ def bisect(question: Question, options: RunOptions, form: str, fresh: bool, prog
             if (pair := inquiry.pair) and pair.bad.environment:
                 trials.uncover(pair.bad.environment)  # A search that was carried on may have run nothing.
                 cells = reproduce.cells(resolver, pair.good, pair.bad)
-                _reproduce(answer, subject, trials, cells, folder / "matrix.yaml", options.base_image)
+                _reproduce(answer, subject, trials, cells, folder / "matrix.yaml", options)
             if trials.hidden:
                 hidden = ", ".join(sorted(trials.hidden))
                 answer.notes.append(f"{hidden} beside the script would have hidden the probes, so a copy ran without.")
         except (KeyboardInterrupt, Interrupted):
             progress.say("Interrupted. The same command carries on from the probes that ended.")
             return Interrupted.exit_status
+        if cluster and (mixed := mixed_hardware(cluster.nodes)):
+            answer.notes.append(mixed)
         if answer.status != Fault.exit_status:
             (folder / _FINISHED).touch()
 
@@ -100,11 +107,10 @@ def _folder(cache: Path, subject: Subject, question: Question, fresh: bool) -> I
 
 
 def _reproduce(
-    answer: Answer, subject: Subject, trials: Trials, cells: list[Cell], path: Path, base: str | None
+    answer: Answer, subject: Subject, trials: Trials, cells: list[Cell], path: Path, options: RunOptions
 ) -> None:
     as_run = dataclasses.replace(subject, scenario=trials.scenario)
     disk.write_text(path, reproduce.matrix(as_run, cells, public=False))
-    answer.reproduce = shlex.join(
-        ["cumatrix", "run", "-f", nearby(path), *machine_options(answer.runtime, answer.gpus, base), "--fresh"]
-    )
+    where = machine_options(answer.runtime, answer.gpus, options.base_image) + ["--slurm"] * bool(options.slurm)
+    answer.reproduce = shlex.join(["cumatrix", "run", "-f", nearby(path), *where, "--fresh"])
     answer.matrix, answer.files = reproduce.matrix(subject, cells, public=True), reproduce.files(subject, trials.hidden)

@@ -72,6 +72,7 @@ def gather(
             "driver": supply.machine and supply.machine.driver,
             "devices": [vars(gpu) for gpu in supply.gpus],
         },
+        "slurm": options.slurm and {"nodes": {}},
         "private": _private(workspace, jobs),
         "suites": names,
         "about": {

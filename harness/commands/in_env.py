@@ -29,6 +29,7 @@ def check(selection: Selection, options: RunOptions) -> None:
     for flag, given in (
         ("--where", selection.where),
         ("--locked", options.locked),
+        ("--slurm", options.slurm),
         ("--shard", options.shard.count > 1),
         (f"--runtime {options.runtime}", options.runtime not in ("auto", "local")),
     ):

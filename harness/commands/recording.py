@@ -22,6 +22,7 @@ _RESERVE_BYTES = 1_000_000
 class Recorder:
     def __init__(self, start: Run, jobs: Sequence[Job], shows_tables: bool, progress: Progress) -> None:
         self._start, self._count, self._shows_tables, self._progress = start, len(jobs), shows_tables, progress
+        self.facts = dict(start.facts)
         self._results: list[Result] = []
         self._left = collections.Counter(job.suite for job in jobs)
         self._warned = False
@@ -53,14 +54,12 @@ class Recorder:
             self._show(suite)
         self._reserve.close()
         ending = {"finished": facts.now(), "interrupted": interrupted}
-        whole = Run(
-            self._start.folder, {**self._start.facts, **ending}, sorted(self._results, key=lambda each: each.order)
-        )
+        whole = Run(self._start.folder, self.facts | ending, sorted(self._results, key=lambda each: each.order))
         return whole, self._store(lambda: folders.write_run(whole))
 
     def _show(self, suite: str) -> None:
         if self._shows_tables:
-            self._progress.show("\n" + table.suite(Run(self._start.folder, self._start.facts, self._results), suite))
+            self._progress.show("\n" + table.suite(Run(self._start.folder, self.facts, self._results), suite))
 
     def _store(self, write: Callable[[], None]) -> bool:
         """A full disk loses no verdict: the table still has it."""

@@ -4,26 +4,22 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from harness import planning, text
-from harness.commands import facts, in_env
+from harness import planning
+from harness.commands import concluding, facts, in_env, placing
 from harness.commands.recording import Recorder
 from harness.commands.workspace import RunOptions, Workspace
 from harness.environments.installed import survey
-from harness.errors import Fault, Interrupted
+from harness.errors import Interrupted
 from harness.gpus import supply as supplies
-from harness.gpus.discover import discover
 from harness.gpus.leases import Leases
-from harness.matrix.selection import Selection
+from harness.matrix.selection import Selection, select_suites
 from harness.progress import counted
-from harness.reporting import table
-from harness.reporting.grid import paragraph
 from harness.results import folder as folders
 from harness.results.folder import Run
-from harness.results.judge import exit_status
 from harness.results.reuse import Reuse
 from harness.results.tests import judge_all
-from harness.runtimes.choose import choose
 from harness.runtimes.existing import Existing
 from harness.runtimes.protocol import Runtime
 from harness.scheduling.agenda import Durations
@@ -31,64 +27,76 @@ from harness.scheduling.builder import Builder
 from harness.scheduling.execute import Executor
 from harness.scheduling.job import Attempt, Job
 from harness.scheduling.pool import Pool
-from harness.sharding import WHOLE
+
+if TYPE_CHECKING:
+    from harness.scheduling.slurm.site import Site
 
 
 def run(workspace: Workspace, selection: Selection, options: RunOptions) -> int:
-    progress, store = workspace.progress, workspace.store
-    gpus = supplies.check_spelling(options.gpus)
+    progress, store, file = workspace.progress, workspace.store, workspace.file
     if options.out:
         folders.check_unused(options.out)
-    supply = supplies.supply(gpus, options.strict, discover)
-    runtime: Runtime
     if options.in_env:
         in_env.check(selection, options)
+    site = placing.site(options, {suite.name: suite.slurm for suite in select_suites(file, selection)}, progress)
+    supply = placing.supply(options, site)
+    runtime: Runtime
+    if options.in_env:
         installed = survey("--in-env", options.in_env, isolated=True)
         planned, runtime = in_env.plan(workspace, selection, installed), Existing(store, installed.path)
         progress.say(f"Runtime: local, in {installed.path} as it stands.")
     else:
         planned = workspace.ready(selection, options.locked, options.shard)
-        runtime = choose(options.runtime, options.base_image, store, progress)
+        runtime = placing.runtime(options, store, progress)
 
     with contextlib.closing(runtime):
-        source, isolated = workspace.file.folder, runtime.isolates_gpus
-        jobs = planning.jobs(source, planned, supply, isolated, options.repeat, selection.tests)
+        jobs = planning.jobs(file.folder, planned, supply, runtime.isolates_gpus, options.repeat, selection.tests)
         jobs = [job for job in jobs if job.shard == options.shard.index]
         jobs = in_env.without_downloads(workspace, jobs) if options.in_env else jobs
         if any(job.scenario.gpus or job.gpus != supplies.Share() for job in jobs):
             progress.say(f"GPUs: {supply.why}")
-        jobs = [dataclasses.replace(job, threads=options.threads) for job in jobs]
+        jobs = site.vet(jobs) if site else [dataclasses.replace(job, threads=options.threads) for job in jobs]
         cells = counted(len(options.shard.own(planned)), "cell")
-        progress.say(f"{counted(len(jobs), 'result')} to get in {cells}, {options.at_a_time} at a time.")
-        folder = folders.create(options.out, workspace.file.folder)
+        pace = "through Slurm" if site else f"{options.at_a_time} at a time"
+        progress.say(f"{counted(len(jobs), 'result')} to get in {cells}, {pace}.")
+        folder = folders.create(options.out, file.folder)
         start = Run(folder, facts.gather(workspace, selection, planned, jobs, runtime, supply, options), [])
-        recorder, interrupted = Recorder(start, jobs, options.form == "table", progress), False
+        recorder = Recorder(start, jobs, options.form == "table", progress)
         try:
-            _get_results(workspace, jobs, runtime, supply, options, recorder, folder)
+            if site:
+                if isinstance(ended := _on_a_cluster(workspace, site, jobs, runtime, options, recorder, folder), int):
+                    return ended
+            else:
+                _get_results(workspace, jobs, runtime, supply, options, recorder, folder)
+                ended = recorder.finish(interrupted=False)
         except (KeyboardInterrupt, Interrupted):
-            interrupted = True
-        finished, stored = recorder.finish(interrupted)
+            ended = recorder.finish(interrupted=True)
 
-    status = Interrupted.exit_status if finished.facts["interrupted"] else exit_status(finished.results)
-    if status == 2:
-        progress.warn("No scenario could run here, so this run shows nothing." if jobs else options.shard.why_empty)
-        status = 2 if options.shard == WHOLE else 0  # The others may have run some. `report --check` tells.
-    status = status or (0 if stored else Fault.exit_status)
-    if missing := len(jobs) - len({result.order for result in finished.results}):
-        progress.warn(f"Interrupted: {missing} of {counted(len(jobs), 'result')} got no verdict.")
-    progress.say(f"The run is in {folder}")
-    if options.form == "json":
-        progress.emit(text.inert_json(finished.render()))
-    elif options.form != "table":
-        from harness.commands import reporting
+    chose = selection.all or selection.suites
+    left_out = [name for name, suite in file.suites.items() if not suite.default and not chose]
+    return concluding.conclude(*ended, options.form, progress, left_out)
 
-        reporting.show(finished, options.form, progress)
-    footer = progress.show if options.form == "table" else progress.say
-    left_out = [name for name, suite in workspace.file.suites.items() if not suite.default]
-    if left_out and not selection.all and not selection.suites:
-        footer(paragraph(f"Not run by default: {', '.join(left_out)}. Pass --all, or --suite NAME."))
-    footer(table.summary(finished.results))
-    return status
+
+def _on_a_cluster(
+    workspace: Workspace,
+    site: "Site",
+    jobs: Sequence[Job],
+    runtime: Runtime,
+    options: RunOptions,
+    recorder: Recorder,
+    folder: Path,
+) -> tuple[Run, bool] | int:
+    """The exit status, if the run goes on without us. No result is cached, since it isn't known what will run it."""
+    from harness.commands import awaiting
+    from harness.scheduling.slurm.cluster import Cluster
+
+    progress = workspace.progress
+    spool, follower = Cluster(site, workspace.store, runtime, progress).prepare(jobs, folder)
+    with spool.following():
+        if options.detach:
+            return awaiting.detach(spool, follower, options.form, progress)
+        cancelled = awaiting.follow(spool, follower, recorder, progress, cancels=True)
+        return Interrupted.exit_status if cancelled is None else awaiting.finish(spool, recorder, cancelled)
 
 
 def _get_results(

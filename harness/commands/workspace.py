@@ -11,6 +11,7 @@ from harness import disk
 from harness.environments import usage
 from harness.environments.locked import Environment
 from harness.matrix import file as files
+from harness.matrix.model import SlurmKeys
 from harness.matrix.selection import Selection
 from harness.planning import Planned, Planner
 from harness.progress import Progress
@@ -35,6 +36,9 @@ class RunOptions:
     in_env: str | None = None
     shard: Shard = WHOLE
     fresh: bool = False
+    slurm: SlurmKeys | None = None
+    """With `--slurm`, what the flags set."""
+    detach: bool = False
 
     @property
     def at_a_time(self) -> int:

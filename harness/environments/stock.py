@@ -15,14 +15,15 @@ if TYPE_CHECKING:
 
 
 class Stock:
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress, sweeps: bool = True) -> None:
         self.cache = disk.cache_folder()
         usage.hold(self.cache)
         self.sources = sources.configure(self.cache)
         self.indexes = Indexes(self.sources)
         self.store = Store(self.cache, self.sources, self.indexes, progress)
         leftovers.sweep()
-        self.store.sweep()
+        if sweeps:
+            self.store.sweep()
         self.checkouts = Checkouts(self.store, self.sources, progress)
 
     def resolver(self, lock: Lock) -> "Resolver":

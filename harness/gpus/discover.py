@@ -67,12 +67,14 @@ def listed() -> Machine:
     return Machine(driver, tuple(gpus), tuple(whole), count=count)
 
 
-def discover() -> Machine:
+def discover(env: Mapping[str, str] = os.environ) -> Machine:
     """Raises Fault if there are GPUs and their driver doesn't work."""
+    if "SLURM_JOB_GPUS" in env or "SLURM_STEP_GPUS" in env:  # Slurm's indexes are nvidia-smi's.
+        env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **env}
     machine = listed()
     gpus, whole, count = machine.gpus, machine.usable, machine.count
-    visible = _visible_to_cuda(os.environ) if whole else []
-    if whole and not visible and _VISIBLE not in os.environ:
+    visible = _visible_to_cuda(env) if whole else []
+    if whole and not visible and _VISIBLE not in env:
         raise _broken("NVML lists GPUs, and CUDA sees none")
     usable = [gpu for gpu in whole if gpu.uuid in visible]
     if usable and len(whole) < count:  # One is barred, partitioned or lost.

@@ -23,6 +23,12 @@ class Supply:
     machine: Machine | None = None
     broken: bool = False
     """Real GPUs were wanted and can't be had. `why` says what to do."""
+    granted: int | None = None
+    """The most that a scenario may have, where a cluster grants them later."""
+
+    @property
+    def count(self) -> int:
+        return self.granted or len(self.gpus)
 
 
 @dataclass(frozen=True)
@@ -107,8 +113,8 @@ def share(scenario: Scenario, cuda_cell: bool | None, supply: Supply, isolated: 
     if supply.kind == "simulated":
         no_kernels = "It runs kernels, which simulated GPUs can't."
         return Share("simulated", request.count, skip=no_kernels if request.kernels else None)
-    if request.count > len(supply.gpus):
-        return Share(skip=f"{needs}, and this run has {len(supply.gpus)}.")
+    if request.count > supply.count:
+        return Share(skip=f"{needs}, and this run has {supply.count}.")
     if request.by == "mig":
         return Share(skip="It needs MIG instances, and cumatrix leases only whole GPUs. Pass --gpus simulated.")
     if request.mixed:
@@ -118,7 +124,7 @@ def share(scenario: Scenario, cuda_cell: bool | None, supply: Supply, isolated: 
             return Share(skip=f"The first {request.count} GPUs may be of one kind. Use `by: unset`, or ask for all.")
         return Share("real", len(supply.gpus))
     other_order = scenario.env.get(_ORDER, _PCI_ORDER) != _PCI_ORDER or _ORDER in scenario.pass_env
-    if not isolated and (request.by == "unset" or (request.by == "index" and other_order)):
+    if not isolated and not supply.granted and (request.by == "unset" or (request.by == "index" and other_order)):
         if supply.machine and len(supply.gpus) < len(supply.machine.gpus):
             return Share(skip="Outside a container it can reach every GPU, and this run may not use them all.")
         return Share("real", len(supply.gpus))

@@ -34,6 +34,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 STOPS = (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP)
 LOOK_SECONDS = 0.2
+SUSPENDED_SECONDS = 2
 
 
 def adopt_orphans() -> None:
@@ -121,12 +122,14 @@ def witness(order: dict[str, Any], received: list[int]) -> dict[str, Any]:
         return {"unstarted": str(error)}
     code, next_look = None, began + LOOK_SECONDS
     deadline = float("inf") if attached else began + order["timeout"]
-    while code is None and not received and time.monotonic() < deadline:
+    while code is None and not received and next_look - LOOK_SECONDS < deadline:
         ready = select.select([log.outlet, woken], [], [], LOOK_SECONDS)[0]
         log.drain(once=True)
         if woken in ready:
             os.read(woken, 4096)
         code = processes.reap(command)
+        if time.monotonic() > next_look + SUSPENDED_SECONDS:  # As by a scheduler that pre-empts. That is no hang.
+            deadline += time.monotonic() - next_look
         if time.monotonic() > next_look:
             next_look, least_free = time.monotonic() + LOOK_SECONDS, min(least_free, free_bytes(folder))
             received += [_signal.SIGTERM] * is_abandoned(owner)

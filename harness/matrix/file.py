@@ -170,6 +170,7 @@ class _SuiteReader:
             include=tuple(include),
             scenarios=scenarios,
             project=own,
+            slurm=self._own.slurm.over(self._top.slurm),
             packages_named=tuple(self._packages_named),
         )
 

@@ -140,6 +140,23 @@ def _implicit_build(scenarios: Any) -> Any:
     return scenarios
 
 
+def _time_limit(text: str) -> str:
+    if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}|UNLIMITED", text):
+        raise ValueError(f"`{text}` is no time limit. Give minutes, or write it as 1:30:00 or 2-0.")
+    return text
+
+
+def _sbatch_option(text: str) -> str:
+    if not text.startswith("-") or text.strip("-") == "" or re.match(r"-[\w-]+ ", text):
+        raise ValueError(f"`{text}` is no option. Write each as one word, such as `--qos=high`.")
+    ours = "array|job-name|output|error|open-mode|chdir|wrap|wait|test-only|dependency|export|nodes|ntasks|clusters"
+    if re.match(rf"--({ours})(=|$)|-[aJoeDWdNnM]", text):
+        raise ValueError(
+            f"cumatrix sets `{text.partition('=')[0]}` itself, or can't follow a job that has it. Delete it."
+        )
+    return text
+
+
 Name = Annotated[str, AfterValidator(_name)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Specifier = Annotated[str, AfterValidator(_specifier)]
@@ -238,6 +255,25 @@ class Build(Keys):
     check: Annotated[str, Field(min_length=1), AfterValidator(_python_code)] | None = None
 
 
+class SlurmKeys(Keys):
+    partition: str | None = Field(default=None, min_length=1)
+    cpu_partition: str | None = Field(default=None, min_length=1)
+    account: str | None = Field(default=None, min_length=1)
+    gpu_type: str | None = Field(default=None, min_length=1)
+    time: Annotated[str, AfterValidator(_time_limit)] | None = None
+    cpus: int | None = Field(default=None, ge=1)
+    options: Annotated[tuple[Annotated[str, AfterValidator(_sbatch_option)], ...], BeforeValidator(_listed)] = ()
+    throttle: int = Field(default=50, ge=1)
+    array_size: int = Field(default=1000, ge=1, le=10_000)
+    retries: int = Field(default=2, ge=0, le=100)
+    file_delay: float = Field(default=90, ge=0, le=86_400)
+
+    def over(self, below: Self) -> Self:
+        """A key that is set wins, and options add up."""
+        own = {name: getattr(self, name) for name in self.model_fields_set}
+        return below.model_copy(update=own | {"options": below.options + self.options})
+
+
 class Axes(Keys):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Texts] = Field(init=False)
@@ -257,6 +293,7 @@ class SuiteKeys(Keys):
     builds: dict[Name, Annotated[Build, BeforeValidator(_like_alone)]] = Field(default_factory=dict)
     scenarios: Annotated[dict[Name, Scenario], BeforeValidator(_implicit_build)] = Field(default_factory=dict)
     project: str | None = None
+    slurm: SlurmKeys = Field(default_factory=SlurmKeys)
 
 
 class FileKeys(SuiteKeys):

@@ -32,6 +32,18 @@ _MEANINGS = {
     "artifacts": "Globs of files to keep.",
     "pass-env": "Variables to take from the caller.",
     "network": "Whether a container gets one.",
+    "slurm": "What --slurm asks the cluster for.",
+    "partition": "One, or A,B.",
+    "cpu-partition": "For work that needs no real GPU.",
+    "account": "The account to charge.",
+    "gpu-type": "As in --gres=gpu:TYPE:N.",
+    "time": "Each job's limit, in minutes or as 1:30:00.",
+    "cpus": "For each job.",
+    "options": "Further options for sbatch, one word each.",
+    "throttle": "The most jobs that run at once.",
+    "array-size": "The most jobs in one array.",
+    "retries": "How often work that the cluster lost is sent again.",
+    "file-delay": "Seconds for which a result may be unseen on the shared file system.",
 }
 _SHORT_FORMS = {"#/$defs/GpuRequest": "integer", "#/$defs/Build": "string"}
 

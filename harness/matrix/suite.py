@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.matrix.matcher import Rule
-from harness.matrix.model import Build, Scenario, TorchFrom, Variant
+from harness.matrix.model import Build, Scenario, SlurmKeys, TorchFrom, Variant
 from harness.matrix.project import Project
 from harness.matrix.requires import LocalWheel
 
@@ -36,6 +36,7 @@ class Suite:
     include: tuple[Mapping[str, Sequence[Typed]], ...] = ()
     scenarios: Mapping[str, Scenario] = field(default_factory=dict)
     project: Project | None = None
+    slurm: SlurmKeys = field(default_factory=SlurmKeys)
     packages_named: tuple[Typed, ...] = ()
     """Names in `when` and `known-bad` that are no axis, which only the lock can vouch for."""
 

@@ -12,7 +12,11 @@ _NAMED: dict[str | int, tuple[type[BaseModel], str]] = {
     "variants": (model.Variant, "variant"),
     "builds": (model.Build, "build"),
 }
-_NESTED: dict[str | int, type[BaseModel]] = {"gpus": model.GpuRequest, "torch": model.TorchBuilds}
+_NESTED: dict[str | int, type[BaseModel]] = {
+    "gpus": model.GpuRequest,
+    "torch": model.TorchBuilds,
+    "slurm": model.SlurmKeys,
+}
 _WANTED = {
     "bool": "`true` or `false`",
     "dict": "keys with values, as in `{key: value}`",

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ _FACTS_KEPT = ("id", "cumatrix", "several_suites", "started", "finished", "inter
 
 
 class _Scrubber:
-    def __init__(self, facts: Mapping[str, Any]) -> None:
+    def __init__(self, facts: Mapping[str, Any], nodes: Iterable[str] = ()) -> None:
         private = facts.get("private") or {"host": socket.gethostname(), "folders": {}}
         folders = {os.path.expanduser("~"): "~", os.path.dirname(facts["file"]): "."} | private["folders"]
         if python := facts.get("in_env"):
@@ -63,8 +63,9 @@ class _Scrubber:
         paths = sorted((path for path in self._folders if len(path) > 1 and path[0] == "/"), key=len, reverse=True)
         self._paths = re.compile(f"{_START}({'|'.join(map(re.escape, paths)) or '(?!)'}){_END}")
         self._hints = paths
-        self._host = private["host"].partition(".")[0].lower() if private["host"] != "localhost" else ""
-        self._hosts = re.compile(rf"(?i)(?<![a-z0-9]){re.escape(self._host)}(?:\.[a-z][\w.-]*\w)?(?![a-z0-9])")
+        self._names = {each.partition(".")[0].lower() for each in (private["host"], *nodes)} - {"localhost", ""}
+        names = "|".join(map(re.escape, self._names))
+        self._hosts = re.compile(rf"(?i)(?<![a-z0-9])(?:{names})(?:\.[a-z][\w.-]*\w)?(?![a-z0-9])")
         self._secrets = Secrets()
 
     def __call__(self, text: str) -> str:
@@ -76,7 +77,8 @@ class _Scrubber:
                 if hint in text:
                     text = pattern.sub(replacement, text)
                     break
-        return self._hosts.sub("<host>", text) if self._host and self._host in text.lower() else text
+        lower = text.lower()
+        return self._hosts.sub("<host>", text) if any(name in lower for name in self._names) else text
 
 
 class _Excerpts(Mapping[str, str]):
@@ -102,7 +104,8 @@ class _Excerpts(Mapping[str, str]):
 
 
 def public(run: Run) -> Run:
-    scrubber, facts = _Scrubber(run.facts), run.facts
+    nodes = {*(run.facts.get("slurm") or {}).get("nodes", ()), *(each.node or "" for each in run.results)}
+    scrubber, facts = _Scrubber(run.facts, nodes), run.facts
     if run.excerpts is not None:  # It came from a report, and this machine's name would only garble it.
         scrubber = _Scrubber({"file": "", "private": {"host": "", "folders": {}}})
     scrub = functools.cache(scrubber)
@@ -134,6 +137,7 @@ def public(run: Run) -> Run:
             "test": each.test and scrub(each.test),
             "log": log,
             "logs": logs,
+            "node": None,
         }
         if each.probe and each.environment not in probes:
             probes[each.environment] = deep(each.probe)
@@ -146,8 +150,9 @@ def public(run: Run) -> Run:
         "file": _file(facts),
         "in_env": facts.get("in_env") and "PYTHON",
         **{name: deep(facts.get(name, [])) for name in ("arguments", "tests", "machine")},
-        "runtime": facts["runtime"] | {"base_image": base and re.sub(r"^[^/]*[.:][^/]*/", "REGISTRY/", base)},
+        "runtime": facts["runtime"] | {"base_image": base and _base(base)},
         "gpus": facts["gpus"] | {"devices": devices},
+        "slurm": facts.get("slurm") and {"nodes": {}},
         "suites": facts["suites"],
         "about": deep(facts.get("about", {})),
         "plan": [cell | {"axes": axes(cell["axes"])} for cell in facts.get("plan", ())],
@@ -155,6 +160,13 @@ def public(run: Run) -> Run:
         "environments": facts["environments"],
     }
     return Run(run.folder, kept, results, _Excerpts(run, scrubber, paths))
+
+
+def _base(name: str) -> str:
+    """Without its registry or its folder."""
+    if name.startswith(("/", ".", "~")):
+        return Path(name).name
+    return re.sub(r"^(\w+://)?[^/]*[.:][^/]*/(?!/)", r"\1REGISTRY/", name)
 
 
 def _log_path(path: str) -> str:

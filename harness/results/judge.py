@@ -35,6 +35,7 @@ class Result:
     xfail: bool = False
     logs: Sequence[str] = field(default_factory=list)
     """Of every attempt. `log` is the one that shows the outcome."""
+    node: str | None = None
 
 
 def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> Result:
@@ -50,7 +51,8 @@ def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> 
         shown = failures[0]
         outcome, reason = "flaky", f"Failed {len(failures)} of {len(standing)} times: {_verdict(shown)[1]}"
     elif outcome == "pass" and len(standing) < len(attempts):
-        reason = f"Passed when run alone. Before that: {next(a.reason for a in attempts if a.retry_alone)}"
+        before = next(each for each in attempts if each.retry_alone)
+        reason = f"Passed when {'sent again' if before.lost else 'run alone'}. Before that: {before.reason}"
 
     expected = {
         "pass": not job.known_bad,
@@ -77,6 +79,7 @@ def judge(job: Job, attempts: Sequence[Attempt], runtime: str, strict: bool) -> 
         environment=job.environment.id if job.environment else None,
         probe=shown.probe,
         order=job.order,
+        node=shown.node,
         aliases={name: list(words) for name, words in job.aliases.items() if words},
     )
 

@@ -86,5 +86,6 @@ def _fate(run: Run | None) -> str:
     if run is None:
         return "is missing"
     if _unfinished(run):
-        return "was interrupted" if run.facts["interrupted"] else "didn't finish"
+        undone = "hasn't been collected from Slurm" if run.facts.get("slurm") else "didn't finish"
+        return "was interrupted" if run.facts["interrupted"] else undone
     return "is incomplete"

@@ -10,7 +10,6 @@ import platform
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 from harness import disk
 from harness.gpus.supply import Supply
@@ -19,8 +18,8 @@ from harness.results.footprint import Boundless, Footprint, Footprints
 from harness.results.judge import Result
 from harness.results.tests import judge_all
 from harness.runtimes.protocol import Runtime
-from harness.scheduling.job import Attempt, Job, Pick, Test
-from harness.scheduling.records import begin, record
+from harness.scheduling.job import Attempt, Job
+from harness.scheduling.records import begin, from_whole, record, whole
 
 FOLDER = "results"
 
@@ -71,7 +70,7 @@ class Reuse:
             return None
         try:
             stored = json.loads(key[0].read_bytes())
-            attempts, logs = list(map(_attempt, stored["attempts"])), list(map(os.fsencode, stored["logs"]))
+            attempts, logs = list(map(from_whole, stored["attempts"])), list(map(os.fsencode, stored["logs"]))
             results = judge_all(job, attempts, self._runtime, self._strict)
             if not _may_be_reused(job, attempts, results):
                 return None
@@ -91,27 +90,13 @@ class Reuse:
             key[0].unlink(missing_ok=True)
             if job.repeat == 1 and _may_be_reused(job, attempts, results) and key[1].stands():
                 logs = [os.fsdecode((folder / job.folder / each.log).read_bytes()) for each in attempts]
-                disk.write_text(
-                    key[0], json.dumps({"attempts": [_plain(job, each) for each in attempts], "logs": logs})
-                )
+                disk.write_text(key[0], json.dumps({"attempts": [whole(job, each) for each in attempts], "logs": logs}))
 
 
 def _may_be_reused(job: Job, attempts: Sequence[Attempt], results: Sequence[Result]) -> bool:
     """A check that fails decides the cell's other results, and only as it runs."""
     ran = all(each.ended in ("exit", "crash", "timeout") for each in attempts if not each.retry_alone)
     return ran and all(each.expected and (each.outcome == "pass" or job.name != BUILD) for each in results)
-
-
-def _plain(job: Job, attempt: Attempt) -> dict[str, Any]:
-    tests = [vars(test) | {"id": job.secrets.mask(test.id)} for test in attempt.tests]
-    return attempt.as_json(job.secrets) | {"tests": tests}
-
-
-def _attempt(stored: dict[str, Any]) -> Attempt:
-    fields: dict[str, Any] = {field.name: stored[field.name] for field in dataclasses.fields(Attempt)}
-    pick = Pick(tuple(stored["pick"]["only"]), kind=stored["pick"]["kind"])
-    fields |= {"pick": pick, "tests": tuple(Test(**each) for each in stored["tests"])}
-    return Attempt(**fields)
 
 
 @functools.cache

@@ -95,6 +95,15 @@ class Shard(TypedDict):
     batch: str | None
 
 
+class Node(TypedDict):
+    driver: str | None
+    gpus: list[Device]
+
+
+class Slurm(TypedDict):
+    nodes: dict[str, Node]
+
+
 class Private(TypedDict):
     folders: dict[str, str]
     host: str
@@ -119,6 +128,7 @@ class Facts(BaseModel):
     arguments: list[str] = []
     tests: list[str] = []
     shard: Shard | None = None
+    slurm: Slurm | None = None
     plan: list[PlannedCell] = []
     consecutive: dict[str, list[list[str]]] = {}
     about: dict[str, dict[str, str]] = {}

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness import interrupt
 from harness.environments.locked import Environment
 from harness.errors import Interrupted
 from harness.progress import Progress
@@ -26,6 +27,7 @@ class Attempter:
 
     def attempts(self, job: Job, environment: Environment, ready: Ready, void: Sequence[Attempt] = ()) -> list[Attempt]:
         """`void` are earlier ones that count for nothing, after which no pass is left for a later look."""
+        interrupt.check()
         here = begin(job, self.folder)
         attempts: list[Attempt] = []
         repeats, alone, pick, begun, port_taken = 0, False, Pick(job.only), 0, False

@@ -29,12 +29,18 @@ class Ready:
 
 class Builder:
     def __init__(
-        self, store: Store, runtime: Runtime, progress: Progress, announces: bool = True, trusting: bool = True
+        self,
+        store: Store,
+        runtime: Runtime,
+        progress: Progress,
+        announces: bool = True,
+        trusting: bool = True,
+        shared: bool = False,
     ) -> None:
         """`trusting` is for jobs, after which the environment is looked at anyway. `Ready.where` may then be empty."""
         self._store, self._runtime, self._progress, self._announces = store, runtime, progress, announces
         self._compiler = Compiler(store, progress)
-        self.gate = Gate()
+        self.gate = Gate(shared)
         self._trusting = trusting
 
     def build(self, *groups: Mapping[Environment, str]) -> Iterator[tuple[Environment, Ready | Refusal]]:

@@ -8,7 +8,9 @@ from harness import interrupt
 
 
 class Gate:
-    def __init__(self) -> None:
+    def __init__(self, shared: bool = False) -> None:
+        """On a `shared` machine there may always be company."""
+        self._shared = shared
         self._changed = threading.Condition()
         self._inside = 0
         self._wanting_alone = 0
@@ -24,7 +26,7 @@ class Gate:
                 self._wait(lambda: not (self._inside if alone else self._wanting_alone))
                 self._inside += 1
                 self._entries += 1
-                found_company, entries = self._inside > 1, self._entries
+                found_company, entries = self._shared or self._inside > 1, self._entries
             try:
                 yield lambda: found_company or self._entries != entries
             finally:

@@ -146,6 +146,10 @@ class Attempt:
     probe: Mapping[str, Any] | None = None
     lasting: bool = False
     """As for a refusal."""
+    node: str | None = None
+    """The one of a cluster that it ran on."""
+    lost: bool = False
+    """The cluster ended it. It stands only until the next."""
     pick: Pick = Pick()
     tests: tuple[Test, ...] = ()
     running: str | None = None

@@ -9,17 +9,17 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import disk, interrupt
+from harness import interrupt
 from harness.environments.locked import Environment
 from harness.errors import Fault, Interrupted
 from harness.matrix.model import BUILD
 from harness.progress import Progress
+from harness.scheduling import records
 from harness.scheduling.agenda import Agenda
 from harness.scheduling.attempts import Attempter
 from harness.scheduling.builder import Builder, Ready
-from harness.scheduling.execute import Executor, refused
-from harness.scheduling.job import Attempt, Finished, Job, Refusal, log_name
-from harness.scheduling.records import begin, record
+from harness.scheduling.execute import Executor
+from harness.scheduling.job import Attempt, Finished, Job, Refusal
 
 _STOP_SECONDS = 3
 _SHARING_SECONDS = 4
@@ -123,12 +123,7 @@ class _Work:
             self._run(void[0], cell, void[1])
 
     def refuse(self, job: Job, refusal: Refusal) -> Refusal:
-        folder = self._attempter.folder
-        try:
-            attempt = record(refused(job, refusal, begin(job, folder) / log_name(1)), job, folder, None)
-        except OSError as error:
-            attempt = _unrecorded(error)
-        self._finish(job, [attempt])
+        self._finish(job, [records.refuse(job, refusal, self._attempter.folder)])
         return refusal
 
     def settle_meanwhile(self, ended: threading.Event) -> None:
@@ -145,7 +140,7 @@ class _Work:
         try:
             attempts = self._attempter.attempts(job, cell.environment, cell.built, void)
         except OSError as error:
-            attempts = [_unrecorded(error)]
+            attempts = [records.unrecorded(error)]
         if attempts[-1].unverified is None:
             self._finish(job, attempts)
         else:
@@ -167,10 +162,6 @@ class _Work:
     def _finish(self, job: Job, attempts: Sequence[Attempt]) -> None:
         with self._finishing:
             self._finished(job, attempts)
-
-
-def _unrecorded(error: OSError) -> Attempt:
-    return Attempt(1, "error", reason=disk.in_words(error))
 
 
 def _after_check(attempt: Attempt) -> Refusal | None:

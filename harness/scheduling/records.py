@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from harness import disk
-from harness.scheduling.job import Attempt, Job
+from harness.scheduling.execute import refused
+from harness.scheduling.job import Attempt, Job, Pick, Refusal, Test, log_name
 
 
 def begin(job: Job, folder: Path) -> Path:
@@ -18,3 +19,28 @@ def record(attempt: Attempt, job: Job, folder: Path, probe: Mapping[str, Any] | 
     attempt = dataclasses.replace(attempt.masked(job.secrets), probe=probe)
     disk.write_json(folder / job.folder / f"attempt-{attempt.number}.json", attempt.as_json(job.secrets))
     return attempt
+
+
+def refuse(job: Job, refusal: Refusal, folder: Path) -> Attempt:
+    try:
+        return record(refused(job, refusal, begin(job, folder) / log_name(1)), job, folder, None)
+    except OSError as error:
+        return unrecorded(error)
+
+
+def unrecorded(error: OSError) -> Attempt:
+    return Attempt(1, "error", reason=disk.in_words(error))
+
+
+def whole(job: Job, attempt: Attempt) -> dict[str, Any]:
+    """With all that it takes to judge it again."""
+    tests = [vars(test) | {"id": job.secrets.mask(test.id)} for test in attempt.tests]
+    return attempt.as_json(job.secrets) | {"tests": tests}
+
+
+def from_whole(stored: dict[str, Any]) -> Attempt:
+    fields: dict[str, Any] = {field.name: stored[field.name] for field in dataclasses.fields(Attempt)}
+    pick = Pick(tuple(stored["pick"]["only"]), kind=stored["pick"]["kind"])
+    fields |= {"marks": tuple(stored["marks"]), "gpus": tuple(stored["gpus"])}
+    fields |= {"pick": pick, "tests": tuple(Test(**each) for each in stored["tests"])}
+    return Attempt(**fields)

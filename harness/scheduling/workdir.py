@@ -98,13 +98,19 @@ def named_path(job: Job, word: str) -> Path | None:
     return path.resolve() if os.path.isfile(path) or ("/" in word and os.path.isdir(path)) else None
 
 
-def reads(job: Job) -> list[Path]:
-    scenario, top = job.scenario, root(job)
+def needed(job: Job) -> list[Path]:
+    """The files and folders that it names, and last its script."""
+    scenario = job.scenario
     words = (*(scenario.command or ()), *(scenario.pytest or ()), *scenario.args)
     paths = [(job.source / path).resolve() for path in (*scenario.inputs, scenario.cwd or ".")]
     paths += [path for word in words if (path := named_path(job, word))]
-    if scenario.script:
-        paths.append((job.source / scenario.script).resolve().parent)
+    return [*paths, (job.source / scenario.script).resolve()] if scenario.script else paths
+
+
+def reads(job: Job) -> list[Path]:
+    top, paths = root(job), needed(job)
+    if job.scenario.script:
+        paths[-1] = paths[-1].parent
     found = [top]
     for path in paths:
         if not path.is_relative_to(top):

@@ -72,7 +72,9 @@ class Cluster:
         commands = {"munge": ["munged", "--foreground", "--force", *munge], "controller": ["slurmctld", "-D"]}
         with (self.folder / "daemons.log").open("a") as log:
             command = commands.get(name, ["slurmd", "-D", "-N", name])
-            self._daemons[name] = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self._daemons[name] = subprocess.Popen(
+                command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
 
     def stop(self, name):
         """Its jobs go on."""
@@ -127,8 +129,13 @@ _MUNGE_FILES = {"socket": "sock", "key-file": "key", "pid-file": "pid", "seed-fi
 
 
 @contextlib.contextmanager
-def start():
-    for name, package in {"slurmctld": "slurmctld", "slurmd": "slurmd", "sbatch": "slurm-client", "munged": "munge"}.items():
+def start(array_limit=ARRAY_LIMIT):
+    for name, package in {
+        "slurmctld": "slurmctld",
+        "slurmd": "slurmd",
+        "sbatch": "slurm-client",
+        "munged": "munge",
+    }.items():
         program(name, package)
     if os.getuid():
         lacking("Starting Slurm needs root.")
@@ -139,7 +146,9 @@ def start():
         with contextlib.ExitStack() as stack:
             ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)]
         host = socket.gethostname().partition(".")[0]
-        (folder / "slurm.conf").write_text(SETTINGS.format(folder=folder, host=host, ports=ports, array_limit=ARRAY_LIMIT))
+        (folder / "slurm.conf").write_text(
+            SETTINGS.format(folder=folder, host=host, ports=ports, array_limit=array_limit)
+        )
         (folder / "gres.conf").write_text(f"NodeName=n1 Name=gpu Type=double File={folder}/gpu[0-3]\n")
         for index, minor in enumerate((3, 5, 7, 8)):  # Slurm tells GPUs apart by their numbers.
             os.mknod(folder / f"gpu{index}", stat.S_IFCHR | 0o666, os.makedev(1, minor))

@@ -1,4 +1,4 @@
-"""The system under a cell: an image that is unpacked once into the cache, or this machine's own."""
+"""The system under a cell: a SIF, a folder, an image that is unpacked once into the cache, or this machine's own."""
 
 import os
 import platform
@@ -57,14 +57,11 @@ def _image(wanted: str, program: Program, cache: Path, progress: Progress) -> Ba
     path = Path(wanted).expanduser().resolve()
     if path.is_dir():
         return Base(str(path), path, trees.seal(trees.survey(path) or {})[:16])
-    key: object
     if path.is_file():
-        wanted = source = str(path)
-        key = [source, path.stat().st_size, path.stat().st_mtime_ns]
-    elif wanted.startswith(("/", ".", "~")) or (wanted.endswith(".sif") and not _TRANSPORT.match(wanted)):
+        return Base(str(path), path, disk.digest([str(path), path.stat().st_size, int(path.stat().st_mtime)]))
+    if wanted.startswith(("/", ".", "~")) or (wanted.endswith(".sif") and not _TRANSPORT.match(wanted)):
         raise BadInput(f"--base-image {wanted} isn't there. Name a SIF file, a folder, a registry's image, or {HOST}.")
-    else:
-        key = source = wanted if _TRANSPORT.match(wanted) else f"docker://{wanted}"
+    source = wanted if _TRANSPORT.match(wanted) else f"docker://{wanted}"
 
     def make(root: Path) -> None:
         # As a folder, since without FUSE Apptainer would unpack a SIF at every start.
@@ -76,10 +73,10 @@ def _image(wanted: str, program: Program, cache: Path, progress: Progress) -> Ba
                     f"Apptainer can't get the base image {wanted}: {error}. --base-image takes a SIF file too."
                 ) from error
 
-    return Base(wanted, *_kept(cache, key, make))
+    return Base(wanted, *_kept(cache, source, make))
 
 
-def _kept(cache: Path, key: object, make: Callable[[Path], None]) -> tuple[Path, str]:
+def _kept(cache: Path, key: str, make: Callable[[Path], None]) -> tuple[Path, str]:
     """Its folder, and a name for this making of it: a tag may have moved since an earlier one."""
     folder = cache / FOLDER / disk.digest(key)
     if not (made := folder / "made").exists():

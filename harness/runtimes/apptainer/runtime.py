@@ -87,7 +87,13 @@ class Apptainer:
     def _try(self, *layers: Path) -> str | None:
         """Why a container can't write to this machine's files, if it can't."""
         with leftovers.temporary() as folder:
-            touch = ["/bin/sh", "-c", '[ -e "$1" ] && : > "$0"', self.inside(folder / "seen"), "/packed" if layers else "/"]
+            touch = [
+                "/bin/sh",
+                "-c",
+                '[ -e "$1" ] && : > "$0"',
+                self.inside(folder / "seen"),
+                "/packed" if layers else "/",
+            ]
             printed = self._run(_overlays(layers), touch, Access(writes=[folder]))
             return None if (folder / "seen").exists() else complaint(printed)
 

@@ -1,0 +1,188 @@
+"""A run on a cluster, once it is prepared: following it, and `status`, `collect` and `cancel` after a detach."""
+
+import contextlib
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness import interrupt, text
+from harness.commands import concluding
+from harness.commands.recording import Recorder
+from harness.errors import BadInput, Fault, Interrupted
+from harness.progress import Progress, counted
+from harness.reporting import table
+from harness.reporting.grid import nearby
+from harness.results import reading
+from harness.results.folder import Run
+from harness.results.tests import judge_all
+from harness.scheduling.job import Attempt, Finished, Job
+from harness.scheduling.slurm import follower as followers
+from harness.scheduling.slurm.arrays import Arrays
+from harness.scheduling.slurm.follower import Follower
+from harness.scheduling.slurm.intake import mixed_hardware
+from harness.scheduling.slurm.spool import Spool, Task
+
+
+def detach(spool: Spool, follower: Follower, form: str, progress: Progress) -> int:
+    unsent = follower.send()
+    if interrupt.requested.is_set() and not interrupt.hung_up.is_set():
+        follower.cancel()
+        raise Interrupted
+    if unsent:
+        progress.warn(f"Slurm has yet to take {counted(unsent, 'job')}, which `collect` sends.")
+    progress.say(_way_back(spool))
+    progress.emit(text.as_json({"format": 1, "run": str(spool.run)}) if form == "json" else str(spool.run))
+    return 0
+
+
+def follow(spool: Spool, follower: Follower, recorder: Recorder, progress: Progress, cancels: bool) -> bool | None:
+    """Returns whether it was cancelled, or None if it goes on without us. It `cancels` at Ctrl-C, not at a logout."""
+    with progress.task("Results", spool.plan.jobs) as advance:
+
+        def finished(job: Job, attempts: Sequence[Attempt]) -> None:
+            _recording(spool, recorder)(job, attempts)
+            advance(recorder.ended)
+
+        try:
+            follower.follow(finished)
+        except (KeyboardInterrupt, Interrupted, OSError) as stop:
+            goes_on = not cancels or interrupt.hung_up.is_set() or isinstance(stop, OSError)
+            if goes_on and follower.lasting and not spool.is_closed:
+                with contextlib.suppress(OSError):
+                    progress.warn(_way_back(spool))
+                if isinstance(stop, OSError) and not interrupt.hung_up.is_set():
+                    raise
+                return None
+            follower.cancel()
+            follower.take_in(finished)
+    _note_nodes(recorder, follower.intake.nodes, progress)
+    return recorder.ended < spool.plan.jobs
+
+
+def status(folder: Path, as_json: bool, progress: Progress) -> int:
+    """It changes nothing, so it can be asked while the run is being followed."""
+    run, spool = reading.read(folder), Spool(folder)
+    results, ended, queue = list(run.results), len({each.order for each in run.results}), {}
+    state = "unfinished" if not run.facts["finished"] else "interrupted" if run.facts["interrupted"] else "finished"
+    if state == "unfinished" and spool.is_filled:
+        jobs, published = {job.order: job for task in _tasks(spool) for job in task.jobs}, spool.published()
+        results = [each for each in results if each.order not in published]
+        for job in map(jobs.__getitem__, published):
+            if outcome := spool.read_outcome(job):
+                results += judge_all(job, outcome[1], spool.plan.runtime, run.facts["strict"])
+        ended = len({each.order for each in results} | {order for order, job in jobs.items() if job.refusal})
+        ids = [each.id for each in followers.sendings(spool)[0].values()]
+        queue = {id: seen for id, seen in Arrays(spool, progress).look(ids).items() if seen.live}
+        state = "queued" if queue else "to collect"
+    if as_json:
+        said = {"format": 1, "state": state, "planned": run.facts["planned"], "ended": ended}
+        jobs_left = [{"id": id, "state": seen.state, "reason": seen.why} for id, seen in queue.items()]
+        progress.emit(text.as_json(said | {"queue": jobs_left, "results": list(map(vars, results))}))
+        return 0
+    progress.show(f"{nearby(folder)}: {state}. {ended} of {counted(run.facts['planned'], 'result')} have ended.")
+    if state in ("queued", "to collect"):
+        progress.show(f"Slurm: {followers.queue_in_words(queue)}.")
+        more = "" if ended == run.facts["planned"] else "waits for the rest, sends again what was lost, and "
+        progress.show(f"`{_command('collect', spool)}` {more}prints the table.")
+    progress.show(table.summary(results))
+    return 0
+
+
+def collect(folder: Path, form: str, progress: Progress) -> int:
+    run, spool = reading.read(folder), Spool(folder)
+    if run.facts["finished"]:
+        for suite in dict.fromkeys(each.suite for each in run.results) if form == "table" else ():
+            progress.show("\n" + table.suite(run, suite))
+        return concluding.conclude(run, True, form, progress)
+    _require_sent(spool)
+    with spool.following() as alone:
+        if not alone:
+            raise BadInput(
+                f"Another cumatrix follows {nearby(folder)}. `{_command('status', spool)}` shows how far it is."
+            )
+        follower, recorder = _resume(spool, form == "table", progress)
+        cancelled = follow(spool, follower, recorder, progress, cancels=False)
+        return (
+            Interrupted.exit_status
+            if cancelled is None
+            else concluding.conclude(*finish(spool, recorder, cancelled), form, progress)
+        )
+
+
+def cancel(folder: Path, progress: Progress) -> int:
+    run, spool = reading.read(folder), Spool(folder)
+    if run.facts["finished"]:
+        progress.say(f"{nearby(folder)} has ended, so there is nothing to cancel.")
+        return 0
+    _require_sent(spool)
+    with spool.following() as alone:
+        gone = Follower(spool, [], Arrays(spool, progress), progress).cancel()
+        if alone:  # Else whoever follows it sees that it is closed, and ends it.
+            follower, recorder = _resume(spool, False, Progress(quiet=True))
+            follower.take_in(_recording(spool, recorder))
+            _note_nodes(recorder, follower.intake.nodes, progress)
+            run, _ = finish(spool, recorder, recorder.ended < spool.plan.jobs)
+            progress.say(
+                f"Cancelled. {recorder.ended} of {counted(spool.plan.jobs, 'result')} had ended, and are kept."
+            )
+            progress.show(table.summary(run.results))
+    return 0 if gone else Fault.exit_status
+
+
+def finish(spool: Spool, recorder: Recorder, cancelled: bool) -> tuple[Run, bool]:
+    run, stored = recorder.finish(cancelled)
+    if stored:
+        spool.clear()
+    return run, stored
+
+
+def _note_nodes(recorder: Recorder, nodes: Mapping[str, Mapping[str, Any]], progress: Progress) -> None:
+    """The run's GPUs are the most of each model that one task had."""
+    if mixed := mixed_hardware(nodes):
+        progress.warn(mixed)
+    facts, devices = recorder.facts, dict[str, list[Any]]()
+    for node in sorted(nodes.values(), key=lambda node: len(node["gpus"])):
+        devices |= {gpu["name"]: [each for each in node["gpus"] if each == gpu] for gpu in node["gpus"]}
+    drivers = ", ".join(sorted({node["driver"] for node in nodes.values() if node["driver"]}))
+    found = {"driver": drivers or None, "devices": [gpu for name in sorted(devices) for gpu in devices[name]]}
+    facts.update(gpus=facts["gpus"] | found, slurm={"nodes": dict(nodes)})
+
+
+def _recording(spool: Spool, recorder: Recorder) -> Finished:
+    runtime, strict = spool.plan.runtime, recorder.facts["strict"]
+    return lambda job, attempts: recorder.add(job, judge_all(job, attempts, runtime, strict))
+
+
+def _resume(spool: Spool, shows_tables: bool, progress: Progress) -> tuple[Follower, Recorder]:
+    tasks = _tasks(spool)
+    facts = json.loads((spool.run / "run.json").read_bytes())
+    start = Run(spool.run, {key: each for key, each in facts.items() if key not in ("format", "results")}, [])
+    jobs = list({job.order: job for task in tasks for job in task.jobs}.values())
+    return Follower(spool, tasks, Arrays(spool, progress), progress), Recorder(start, jobs, shows_tables, progress)
+
+
+def _tasks(spool: Spool) -> list[Task]:
+    return list(map(spool.task, range(spool.plan.tasks)))
+
+
+def _require_sent(spool: Spool) -> None:
+    if not spool.is_filled:
+        raise BadInput(
+            f"{nearby(spool.run)} has sent nothing to Slurm: it still builds, was killed, or had no --slurm. "
+            f"`{_command('report', spool)}` shows what it has."
+        )
+
+
+def _way_back(spool: Spool) -> str:
+    return "\n".join(
+        [
+            "The run goes on in Slurm's queue.",
+            *(f"  {_command(name, spool)}" for name in ("status", "collect", "cancel")),
+        ]
+    )
+
+
+def _command(name: str, spool: Spool) -> str:
+    return shlex.join(["cumatrix", name, nearby(spool.run)])

@@ -1,0 +1,155 @@
+"""One try of one task, on a compute node."""
+
+import dataclasses
+import os
+import socket
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import disk, interrupt
+from harness.environments.stock import Stock
+from harness.errors import BadInput, CumatrixError, Fault, Interrupted
+from harness.gpus import supply as supplies
+from harness.gpus.discover import discover
+from harness.gpus.leases import Leases
+from harness.gpus.supply import Supply
+from harness.matrix.model import BUILD
+from harness.progress import Progress, counted
+from harness.runtimes.choose import choose
+from harness.scheduling import workdir
+from harness.scheduling.builder import Builder
+from harness.scheduling.execute import Executor
+from harness.scheduling.job import Attempt, Job, Refusal
+from harness.scheduling.pool import Pool
+from harness.scheduling.slurm import losses
+from harness.scheduling.slurm.spool import Plan, Spool, Task, Try
+
+_FILES_SECONDS = 90
+# Slurm signals a job's processes one by one, so a scenario may have died of that before we hear of it.
+_SIGNAL_SECONDS = {"error": 2.0, "other": 0.2}
+
+
+def main() -> None:
+    """The arguments are the run's folder, and a task for each element of the array."""
+    interrupt.listen()
+    run, *tasks = sys.argv[1:]
+    status = 0
+    try:
+        _work(Spool(Path(run)), int(tasks[int(os.environ["SLURM_ARRAY_TASK_ID"]) if tasks[1:] else 0]))
+    except (KeyboardInterrupt, Interrupted):
+        status = Interrupted.exit_status
+    except (CumatrixError, OSError) as error:
+        print(disk.in_words(error) if isinstance(error, OSError) else error, flush=True)
+        status = Fault.exit_status
+    os._exit(status)
+
+
+def _work(spool: Spool, number: int) -> None:
+    if not (task := _read(spool, number)):
+        return
+    os.environ.update(spool.plan.variables, CUMATRIX_CACHE=spool.plan.cache)
+    earlier, published = spool.tries(task), spool.published()
+    left = [job for job in task.jobs if job.order not in published]
+    left = [job for job in left if len(losses.cut(job, task, earlier)) < spool.plan.tries]
+    own = spool.begin(task, node=os.environ.get("SLURMD_NODENAME") or socket.gethostname(), id=_id())
+    ours: list[int] = []
+    try:
+        if left:
+            # The others of a cell stand on the check of its source builds, so each try makes that again.
+            _run(spool, task, own, [job for job in task.jobs if job in left or job.name == BUILD], ours)
+    finally:
+        if not spool.is_closed:
+            dataclasses.replace(own, published=ours).write()
+
+
+def _read(spool: Spool, number: int) -> Task | None:
+    """What the login node has just written may take a while to be seen here."""
+    deadline = time.monotonic() + _FILES_SECONDS
+    while not spool.is_closed:
+        try:
+            return spool.task(number) if spool.plan else None
+        except BadInput:
+            if time.monotonic() > deadline:
+                raise
+            interrupt.sleep(1)
+    return None
+
+
+def _run(spool: Spool, task: Task, own: Try, jobs: Sequence[Job], ours: list[int]) -> None:
+    plan, progress = spool.plan, Progress(quiet=True)
+    if not os.path.isdir(plan.cache):
+        raise Fault(f"The cache {plan.cache} isn't on {own.node}. Set CUMATRIX_CACHE to a folder that the nodes share.")
+    if absent := [
+        path for job in jobs for path in workdir.needed(job) if str(path) in plan.files and not path.exists()
+    ]:
+        raise Fault(
+            f"{absent[0]} isn't on {own.node}. Keep the matrix and its scripts in a folder that the nodes share."
+        )
+    if lacking := [name for name in plan.secrets if name not in os.environ]:
+        raise Fault(f"The job didn't get the variable {lacking[0]}. Set it, and let sbatch export it.")
+    supply = _granted(task.gpus, own.node)
+    gpus = [{"name": gpu.name, "capability": gpu.capability} for gpu in supply.gpus]
+    own = dataclasses.replace(own, gpus=gpus, driver=supply.machine.driver if supply.machine else None)
+    store = Stock(progress, sweeps=False).store  # A lock may not reach other machines, so all would look abandoned.
+    runtime = choose(plan.runtime, plan.base, store, progress)
+
+    def finished(job: Job, attempts: Sequence[Attempt]) -> None:
+        if any(each.status != 0 for each in attempts) and not job.refusal:
+            interrupt.sleep(_SIGNAL_SECONDS["error" if attempts[-1].ended == "error" else "other"])
+        if spool.is_superseded(own):
+            interrupt.requested.set()
+            raise Interrupted
+        if changed := _changed(plan, job):
+            attempts = [Attempt(1, "error", reason=changed)]
+        spool.publish(own, job, [dataclasses.replace(each, node=own.node) for each in attempts])
+        ours.append(job.order)
+
+    try:
+        threads = int(os.environ.get("CUMATRIX_CPUS") or os.environ.get("SLURM_CPUS_ON_NODE") or 1)
+        jobs = [dataclasses.replace(_placed(job, supply, runtime.isolates_gpus), threads=threads) for job in jobs]
+        builder = Builder(store, runtime, progress, announces=False, shared=True)
+        Pool(builder, Executor(runtime, Leases(supply.gpus), store), 1, progress).run(jobs, own.folder, finished)
+    finally:
+        runtime.close()
+
+
+def _granted(count: int, node: str) -> Supply:
+    """Without cgroups every GPU of the node can be opened, and only the variable says which are ours."""
+    if not count:
+        return Supply("none", "none")
+    supply = supplies.supply("all", True, lambda: discover({**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}))
+    granted = f"Slurm granted {counted(count, 'GPU')} on {node}"
+    if supply.broken or len(supply.gpus) < count:
+        raise Fault(
+            f"{granted}, and {len(supply.gpus)} can be used. {supply.why if supply.broken else 'Tell the site.'}"
+        )
+    stated = int(os.environ.get("SLURM_GPUS_ON_NODE") or count)
+    if "CUDA_VISIBLE_DEVICES" not in os.environ and len(supply.gpus) > stated:
+        raise Fault(
+            f"{granted}, and doesn't say which of its {len(supply.gpus)}. Ask the site to set CUDA_VISIBLE_DEVICES."
+        )
+    return supply
+
+
+def _placed(job: Job, supply: Supply, isolated: bool) -> Job:
+    """Only here is it known whether a scenario could reach GPUs that aren't ours."""
+    if job.gpus.kind != "real":
+        return job
+    share = supplies.share(job.scenario, True, supply, isolated)
+    return dataclasses.replace(job, gpus=share, refusal=Refusal("skip", share.skip) if share.skip else None)
+
+
+def _changed(plan: Plan, job: Job) -> str | None:
+    """A table whose cells ran different scripts would blame a release for the edit."""
+    for path in workdir.needed(job):
+        if (sent := plan.files.get(str(path))) and (not path.is_file() or disk.sha256(path) != sent):
+            return f"{path} was edited after the run was sent to Slurm. Run it again."
+    return None
+
+
+def _id() -> str:
+    """As the follower knows it, which is also the name of its log."""
+    env = os.environ
+    return env.get("CUMATRIX_STEP") or f"{env.get('SLURM_ARRAY_JOB_ID')}_{env.get('SLURM_ARRAY_TASK_ID')}"

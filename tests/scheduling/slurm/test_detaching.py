@@ -1,0 +1,99 @@
+"""Leaving a run in the queue, and coming back to it."""
+
+import shutil
+import signal
+
+import pytest
+
+from tests.world.project import eventually, finish
+
+
+@pytest.fixture
+def halfway(on_slurm, gates):
+    """A matrix whose first result comes at once, and whose second waits."""
+    on_slurm.matrix(f"scenarios:\n  quick: {{command: [sh, -c, 'exit 0']}}\n  {gates.scenario('slow')}")
+    return on_slurm
+
+
+def someone_elses(cluster):
+    return cluster.ask("sbatch", "--parsable", "--output=/dev/null", "--job-name=cumatrix", "--wrap=sleep 600")
+
+
+def test_the_runs_folder_alone_is_enough_to_see_progress_and_collect(halfway, gates, tmp_path):
+    folder = halfway.cumatrix("run", *halfway.runtime, "--detach", "--out", tmp_path / "a 100%j run").out.strip()
+    for name in ("matrix.yaml", "matrix.lock"):
+        (halfway.folder / name).unlink()
+    halfway.folder = tmp_path
+    halfway.env = {name: halfway.env[name] for name in ("PATH", "HOME", "PYTHONPATH", "SLURM_CONF")}
+    halfway.env["SQUEUE_STATES"] = halfway.env["SQUEUE_PARTITION"] = "none"
+
+    def status():
+        return halfway.cumatrix("status", folder, "--format=json").json
+
+    gates.wait("slow")
+    seen = eventually(lambda: (found := status())["ended"] and found)
+    assert (seen["state"], seen["ended"], seen["planned"], seen["queue"][0]["state"]) == ("queued", 1, 2, "RUNNING")
+    assert "1 of 2 results have ended" in halfway.cumatrix("status", folder).out
+    assert "hasn't been collected" in halfway.cumatrix("report", folder).err
+    gates.open(status=0)
+    eventually(lambda: status()["state"] == "to collect")
+
+    first, again = halfway.cumatrix("collect", folder), halfway.cumatrix("collect", folder)
+
+    assert (first.status, first.out) == (again.status, again.out)
+    assert first.status == 0 and first.out.splitlines()[-1].startswith("2 pass, 0 fail")
+    assert (status()["state"], gates.starts("slow")) == ("finished", 1)
+    assert sorted(path.name for path in (tmp_path / "a 100%j run/.slurm").iterdir()) == ["closed", "follower", "logs"]
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "cancel", "cancel while followed"])
+def test_cancelling_ends_our_jobs_and_no_others_and_keeps_what_had_ended(halfway, gates, cluster, how):
+    theirs = someone_elses(cluster)
+    process = halfway.start_run(*["--detach"] * (how == "cancel"))
+    gates.wait("slow")
+    eventually(lambda: list(halfway.last_run.glob(".slurm/done/*")))
+
+    if how == "ctrl-c":
+        process.send_signal(signal.SIGINT)
+    else:
+        assert halfway.cumatrix("cancel", halfway.last_run).status == 0
+
+    assert finish(process).status == (0 if how == "cancel" else 130)
+    eventually(lambda: list(cluster.queue()) == [theirs])
+    done = halfway.cumatrix("collect", "--format=json")
+    assert (done.status, done.by("scenario"), cluster.queue()) == (130, {"quick": "pass"}, {theirs: "RUNNING"})
+
+
+def test_a_logout_or_a_kill_leaves_the_jobs_and_so_does_ctrl_c_in_collect(halfway, gates, cluster):
+    process = halfway.start_run()
+    gates.wait("slow")
+    assert "Another cumatrix follows" in halfway.cumatrix("collect").err
+    process.send_signal(signal.SIGHUP)
+    assert "cumatrix collect reports/runs/" in finish(process).err
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        process = halfway.start("collect")
+        assert any("Slurm: 1 running" in line for line in process.stderr)
+        process.send_signal(stop)
+        finish(process)
+    assert list(cluster.queue().values()) == ["RUNNING"]
+    gates.open()
+    done = halfway.cumatrix("collect", "--format=json")
+    assert (done.status, len(done.results), gates.starts("slow")) == (0, 2, 1)
+
+
+def test_a_script_that_is_edited_in_the_queue_gives_no_verdict(on_slurm, cluster):
+    on_slurm.matrix("", s="")
+    on_slurm.run("--detach", "--sbatch=--hold")
+    on_slurm.write("s.py", "raise SystemExit(1)")
+    cluster.ask("scontrol", "release", *cluster.queue())
+    (result,) = on_slurm.cumatrix("collect", "--format=json").results
+    assert result["outcome"] == "error" and "s.py was edited after the run was sent" in result["reason"]
+
+
+def test_a_damaged_spool_is_named_and_can_still_be_cancelled(halfway, gates, cluster):
+    halfway.run("--detach", "--sbatch=--hold")
+    shutil.rmtree(halfway.last_run / ".slurm/layers")
+    done = halfway.cumatrix("collect")
+    assert done.status == 2 and ".slurm/layers/" in done.err
+    halfway.cumatrix("cancel", halfway.last_run)
+    assert cluster.queue() == {}
