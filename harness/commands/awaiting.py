@@ -7,22 +7,28 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import interrupt, text
+from harness import disk, interrupt, leftovers, text
 from harness.commands import concluding
 from harness.commands.recording import Recorder
 from harness.errors import BadInput, Fault, Interrupted
-from harness.progress import Progress, counted
+from harness.progress import Progress, and_more, counted
 from harness.reporting import table
 from harness.reporting.grid import nearby
 from harness.results import reading
 from harness.results.folder import Run
+from harness.results.footprint import Boundless, Footprints
 from harness.results.tests import judge_all
+from harness.scheduling import records
 from harness.scheduling.job import Attempt, Finished, Job
 from harness.scheduling.slurm import follower as followers
 from harness.scheduling.slurm.arrays import Arrays
 from harness.scheduling.slurm.follower import Follower
 from harness.scheduling.slurm.intake import mixed_hardware
 from harness.scheduling.slurm.spool import Spool, Task
+
+
+def note_sources(spool: Spool, follower: Follower, recorder: Recorder) -> None:
+    disk.write_json(spool.folder / "sources.json", _sources(spool, follower.jobs, recorder))
 
 
 def detach(spool: Spool, follower: Follower, form: str, progress: Progress) -> int:
@@ -58,6 +64,13 @@ def follow(spool: Spool, follower: Follower, recorder: Recorder, progress: Progr
             follower.cancel()
             follower.take_in(finished)
     _note_nodes(recorder, follower.intake.nodes, progress)
+    with contextlib.suppress(OSError, ValueError):
+        sent, now = json.loads((spool.folder / "sources.json").read_bytes()), _sources(spool, follower.jobs, recorder)
+        if changed := [name for name in sent if now.get(name) != sent[name]]:
+            progress.warn(
+                f"Files that {and_more(changed)} may read have changed since the run was sent, so a difference between "
+                "cells may be the edit's. If so, run it again."
+            )
     return recorder.ended < spool.plan.jobs
 
 
@@ -68,11 +81,15 @@ def status(folder: Path, as_json: bool, progress: Progress) -> int:
     state = "unfinished" if not run.facts["finished"] else "interrupted" if run.facts["interrupted"] else "finished"
     if state == "unfinished" and spool.is_filled:
         jobs, published = {job.order: job for task in _tasks(spool) for job in task.jobs}, spool.published()
-        results = [each for each in results if each.order not in published]
-        for job in map(jobs.__getitem__, published):
-            if outcome := spool.read_outcome(job):
-                results += judge_all(job, outcome[1], spool.plan.runtime, run.facts["strict"])
-        ended = len({each.order for each in results} | {order for order, job in jobs.items() if job.refusal})
+        with leftovers.temporary() as aside:
+            for order in sorted(jobs.keys() - {each.order for each in results}):
+                if (job := jobs[order]).refusal:
+                    results += judge_all(
+                        job, [records.refuse(job, job.refusal, aside)], spool.plan.runtime, run.facts["strict"]
+                    )
+                elif order in published and (outcome := spool.read_outcome(job)):
+                    results += judge_all(job, outcome[1], spool.plan.runtime, run.facts["strict"])
+        ended = len({each.order for each in results})
         ids = [each.id for each in followers.sendings(spool)[0].values()]
         queue = {id: seen for id, seen in Arrays(spool, progress).look(ids).items() if seen.live}
         state = "queued" if queue else "to collect"
@@ -138,6 +155,16 @@ def finish(spool: Spool, recorder: Recorder, cancelled: bool) -> tuple[Run, bool
     return run, stored
 
 
+def _sources(spool: Spool, jobs: Sequence[Job], recorder: Recorder) -> dict[str, str]:
+    """A digest of all that each scenario may read, which errs on the side of too much."""
+    file, found = Path(recorder.facts["file"]), {}
+    footprints = Footprints([Path(spool.plan.cache), spool.run, file, file.with_suffix(".lock")])
+    for name, job in {f"{job.suite}/{job.name}": job for job in jobs if not job.refusal}.items():
+        with contextlib.suppress(Boundless, OSError, ValueError):
+            found[name] = footprints.of(job, ()).digest
+    return found
+
+
 def _note_nodes(recorder: Recorder, nodes: Mapping[str, Mapping[str, Any]], progress: Progress) -> None:
     """The run's GPUs are the most of each model that one task had."""
     if mixed := mixed_hardware(nodes):
@@ -147,7 +174,7 @@ def _note_nodes(recorder: Recorder, nodes: Mapping[str, Mapping[str, Any]], prog
         devices |= {gpu["name"]: [each for each in node["gpus"] if each == gpu] for gpu in node["gpus"]}
     drivers = ", ".join(sorted({node["driver"] for node in nodes.values() if node["driver"]}))
     found = {"driver": drivers or None, "devices": [gpu for name in sorted(devices) for gpu in devices[name]]}
-    facts.update(gpus=facts["gpus"] | found, slurm={"nodes": dict(nodes)})
+    facts.update(gpus=facts["gpus"] | found, slurm=facts["slurm"] | {"nodes": dict(nodes)})
 
 
 def _recording(spool: Spool, recorder: Recorder) -> Finished:
@@ -159,8 +186,8 @@ def _resume(spool: Spool, shows_tables: bool, progress: Progress) -> tuple[Follo
     tasks = _tasks(spool)
     facts = json.loads((spool.run / "run.json").read_bytes())
     start = Run(spool.run, {key: each for key, each in facts.items() if key not in ("format", "results")}, [])
-    jobs = list({job.order: job for task in tasks for job in task.jobs}.values())
-    return Follower(spool, tasks, Arrays(spool, progress), progress), Recorder(start, jobs, shows_tables, progress)
+    follower = Follower(spool, tasks, Arrays(spool, progress), progress)
+    return follower, Recorder(start, follower.jobs, shows_tables, progress)
 
 
 def _tasks(spool: Spool) -> list[Task]:

@@ -111,6 +111,7 @@ def _reproduce(
 ) -> None:
     as_run = dataclasses.replace(subject, scenario=trials.scenario)
     disk.write_text(path, reproduce.matrix(as_run, cells, public=False))
-    where = machine_options(answer.runtime, answer.gpus, options.base_image) + ["--slurm"] * bool(options.slurm)
+    where = machine_options(answer.runtime, answer.gpus, options.base_image)
+    where += options.slurm.over(subject.suite.slurm).flags() if options.slurm else []
     answer.reproduce = shlex.join(["cumatrix", "run", "-f", nearby(path), *where, "--fresh"])
     answer.matrix, answer.files = reproduce.matrix(subject, cells, public=True), reproduce.files(subject, trials.hidden)

@@ -72,7 +72,7 @@ def gather(
             "driver": supply.machine and supply.machine.driver,
             "devices": [vars(gpu) for gpu in supply.gpus],
         },
-        "slurm": options.slurm and {"nodes": {}},
+        "slurm": options.slurm and {"flags": options.slurm.flags(), "nodes": {}},
         "private": _private(workspace, jobs),
         "suites": names,
         "about": {

@@ -92,6 +92,7 @@ def _on_a_cluster(
 
     progress = workspace.progress
     spool, follower = Cluster(site, workspace.store, runtime, progress).prepare(jobs, folder)
+    awaiting.note_sources(spool, follower, recorder)
     with spool.following():
         if options.detach:
             return awaiting.detach(spool, follower, options.form, progress)

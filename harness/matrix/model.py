@@ -150,10 +150,9 @@ def _sbatch_option(text: str) -> str:
     if not text.startswith("-") or text.strip("-") == "" or re.match(r"-[\w-]+ ", text):
         raise ValueError(f"`{text}` is no option. Write each as one word, such as `--qos=high`.")
     ours = "array|job-name|output|error|open-mode|chdir|wrap|wait|test-only|dependency|export|nodes|ntasks|clusters"
-    if re.match(rf"--({ours})(=|$)|-[aJoeDWdNnM]", text):
-        raise ValueError(
-            f"cumatrix sets `{text.partition('=')[0]}` itself, or can't follow a job that has it. Delete it."
-        )
+    name = text.partition("=")[0]  # sbatch takes the start of an option for the whole.
+    if re.match("-[aJoeDWdNnM]", text) or any(f"--{each}".startswith(name) for each in ours.split("|")):
+        raise ValueError(f"cumatrix sets `{name}` itself, or can't follow a job that has it. Delete it.")
     return text
 
 
@@ -267,6 +266,15 @@ class SlurmKeys(Keys):
     array_size: int = Field(default=1000, ge=1, le=10_000)
     retries: int = Field(default=2, ge=0, le=100)
     file_delay: float = Field(default=90, ge=0, le=86_400)
+
+    def flags(self) -> list[str]:
+        """What asks for the same on a command line."""
+        named = {"partition": self.partition, "account": self.account, "gpu-type": self.gpu_type, "time": self.time}
+        return [
+            "--slurm",
+            *(f"--{key}={value}" for key, value in named.items() if value),
+            *(f"--sbatch={each}" for each in self.options),
+        ]
 
     def over(self, below: Self) -> Self:
         """A key that is set wins, and options add up."""

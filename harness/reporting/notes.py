@@ -164,7 +164,7 @@ def _command(run: Run, result: Result, command: str, more: Sequence[str] = (), f
     else:
         words += where_options({axis: value for axis, value in result.axes.items() if axis != free})
         words += machine_options(result.runtime, result.gpus, run.facts["runtime"].get("base_image"))
-        words += ["--slurm"] if run.facts.get("slurm") and command != "shell" else []
+        words += run.facts["slurm"].get("flags", ["--slurm"]) if run.facts.get("slurm") and command != "shell" else []
     words += ["--fresh"] if command == "run" and result.expected else []  # Only those are ever cached.
     if result.test and command != "shell" and (arguments := run.facts.get("arguments")):
         words += ["--", *arguments]

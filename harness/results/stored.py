@@ -102,6 +102,7 @@ class Node(TypedDict):
 
 class Slurm(TypedDict):
     nodes: dict[str, Node]
+    flags: NotRequired[list[str]]
 
 
 class Private(TypedDict):

@@ -11,7 +11,8 @@ _CAUSES = {
     r"|^OutOfMemoryError\b|RESOURCE_EXHAUSTED: Out of memory|^\w+: std::bad_alloc",
     "One of its processes was killed, for memory or from outside": r"(terminated|died) with (signal |<Signals\.)SIGKILL"
     r"|killed by signal: Killed|Signal 9 \(SIGKILL\)",
-    "A file system went away": r"Stale (NFS )?file handle|\[Errno 107\] Transport endpoint is not connected: ['\"]",
+    "A file system went away": r"Stale (NFS )?file handle|\[Errno (5|107|108|121)\] [^:]+: ['\"]"
+    r"|(shared object file|read file data): (Input/output error|Cannot send after transport|Transport endpoint)",
     PORT: r"[Aa]ddress already in use|EADDRINUSE",
 }
 _PATTERNS = {cause: re.compile(pattern) for cause, pattern in _CAUSES.items()}

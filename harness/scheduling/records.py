@@ -39,7 +39,9 @@ def whole(job: Job, attempt: Attempt) -> dict[str, Any]:
 
 
 def from_whole(stored: dict[str, Any]) -> Attempt:
-    fields: dict[str, Any] = {field.name: stored[field.name] for field in dataclasses.fields(Attempt)}
+    fields: dict[str, Any] = {
+        each.name: stored[each.name] for each in dataclasses.fields(Attempt) if each.name in stored
+    }
     pick = Pick(tuple(stored["pick"]["only"]), kind=stored["pick"]["kind"])
     fields |= {"marks": tuple(stored["marks"]), "gpus": tuple(stored["gpus"])}
     fields |= {"pick": pick, "tests": tuple(Test(**each) for each in stored["tests"])}

@@ -136,10 +136,12 @@ def test_a_test_that_the_machine_fails_is_an_error_and_the_others_keep_their_ver
         def test_disk():
             with open("/dev/full", "wb", buffering=0) as file: file.write(b"x")
         def test_speaks_of_it(): assert "No space left on device" == ""
+        def test_evicted(): raise OSError(108, "Cannot send after transport endpoint shutdown", "/scratch/x")
+        def test_socket(): raise OSError(107, "Transport endpoint is not connected")
         """,
     )
     project.matrix("scenarios: {t: {pytest: []}}")
-    assert list(project.run().by("test").values()) == ["pass", "error", "fail"]
+    assert list(project.run().by("test").values()) == ["pass", "error", "fail", "error", "fail"]
 
 
 def test_the_callers_variables_reach_neither_a_scenario_nor_the_build_of_a_source(project, index, tmp_path):

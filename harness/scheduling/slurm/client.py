@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness.errors import Fault, Outage
@@ -16,8 +16,8 @@ _MISLEADING = re.compile(
     r"|CUMATRIX_(STEP|CPUS)"
 )
 _BUSY = re.compile(r"Unable to contact|timed out|temporarily un|Zero Bytes|standby mode|Communication connection", re.I)
-PASSING = re.compile(r"MaxSubmitJob|GrpSubmitJob|down, drained or reserved|Requested nodes are busy")
-"""Refusals that end by themselves."""
+_PASSING = re.compile(r"MaxSubmitJob|GrpSubmitJob|down, drained or reserved|Requested nodes are busy")
+_OWN_QUOTA = re.compile(r"AssocMaxSubmitJob|MaxSubmitJobPerUser")
 
 
 class Refused(Fault):
@@ -25,9 +25,18 @@ class Refused(Fault):
 
 
 def variables() -> dict[str, str]:
-    return {
+    found = {
         name: value for name, value in os.environ.items() if name in _OF_THE_SITE or not _MISLEADING.fullmatch(name)
     }
+    # What sbatch is sent to, squeue and scancel have to look at.
+    return found | ({"SLURM_CLUSTERS": found["SBATCH_CLUSTERS"]} if "SBATCH_CLUSTERS" in found else {})
+
+
+def will_pass(refusal: Refused) -> bool:
+    """Whether that of a single job ends by itself. Sites keep an account out of a partition by a quota of none."""
+    if _OWN_QUOTA.search(str(refusal)):
+        return bool(call("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i").strip())
+    return bool(_PASSING.search(str(refusal)))
 
 
 def call(*command: str, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
@@ -57,6 +66,11 @@ def call(*command: str, cwd: Path | None = None, env: Mapping[str, str] | None =
     if _BUSY.search(words):
         raise Outage(f"Slurm's controller doesn't answer: {words}. Try again later.")
     raise Refused(words or f"{command[0]} gave status {done.returncode}")
+
+
+def try_out(request: Sequence[str]) -> None:
+    """Raises Refused unless Slurm would take such a job."""
+    call("sbatch", "--test-only", "--nodes=1", "--ntasks=1", *request, "--wrap=true")
 
 
 def show(*what: str) -> list[dict[str, str]]:

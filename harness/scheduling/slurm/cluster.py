@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,6 +29,9 @@ from harness.scheduling.slurm.site import Site, gpus_of
 from harness.scheduling.slurm.spool import Plan, Spool, Task
 from harness.scheduling.slurm.steps import Steps
 
+_SETTING = re.compile(
+    r"PATH|LD_LIBRARY_PATH|DOCKER_HOST|CUMATRIX_LOCKS|((APPTAINER|SINGULARITY)_)?(TMP|CACHE|CONFIG)DIR"
+)
 _MOST_JOBS = 25  # Of a task, so that a cell with many scenarios is spread over nodes too.
 
 
@@ -70,7 +74,11 @@ class Cluster:
             base=self._runtime.base,
             variables=variables | ({PACKING: "0"} if self._runtime.shares_files else {}),
             secrets=secrets,
-            files={str(path): _digest(path) for path in {path for job in jobs for path in workdir.needed(job)}},
+            setting={
+                name: value
+                for name, value in os.environ.items()
+                if _SETTING.fullmatch(name) and not looks_secret(name, value)
+            },
             jobs=len(jobs),
             tasks=len(tasks),
             tries=1 + max(each.retries for each in keys),
@@ -121,14 +129,24 @@ class Cluster:
                 part = own[start : start + _MOST_JOBS]
                 check = [checks[cell]] if cell in checks and part[0] is not checks[cell] else []
                 needs.setdefault((own[0].suite, gpus), []).append([*check, *part])
-        numbers = itertools.count()
+        numbers, files = itertools.count(), dict[tuple[str, str], dict[str, str]]()
         for (suite, gpus), parts in needs.items():
             request = self._site.request(suite, gpus, parts)
-            yield from (Task(next(numbers), part, gpus, request) for part in parts)
+            for part in parts:
+                files |= {(suite, job.name): _files(job) for job in part if (suite, job.name) not in files}
+                yield Task(next(numbers), part, gpus, request, {job.name: files[suite, job.name] for job in part})
         if refused := [job for job in jobs if job.refusal]:
             yield Task(next(numbers), refused)
 
 
-def _digest(path: Path) -> str:
-    """Empty for a folder or for data, which only have to be there."""
-    return disk.sha256(path) if path.suffix in (".py", ".sh") and path.is_file() else ""
+def _files(job: Job) -> dict[str, str]:
+    """A folder or data only has to be there, since a scenario may write to it."""
+    scenario, paths = job.scenario, list(filter(os.path.exists, workdir.needed(job)))
+    words = (scenario.command or ())[:2]  # A program, or an interpreter and its script.
+    programs = (
+        [(job.source / scenario.script).resolve()]
+        if scenario.script
+        else [workdir.named_path(job, word) for word in words]
+    )
+    scripts = [path for path in paths if (path in programs or path.suffix in (".py", ".sh")) and path.is_file()]
+    return {str(path): disk.sha256(path) if path in scripts else "" for path in paths}

@@ -21,7 +21,7 @@ from harness.scheduling.slurm.spool import Spool, Task
 
 _LONGEST_PAUSE, _TELL_SECONDS = 30, 60
 _FOR_EVER = re.compile(
-    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed|QOSMin\w+"
+    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|(Account|QOS)NotAllowed|QOSMin\w+"
     r"|(QOS|Assoc)Max\w+PerJob\w*|DependencyNeverSatisfied"
 )
 _HELD_FOR_A_FAULT = re.compile(r"requeued.held|JobHoldMaxRequeue")
@@ -61,10 +61,14 @@ class Follower:
         self._every = {job.order: (task, job) for task in reversed(tasks) for job in task.jobs}
         """A cell's `build` is in each of its tasks, and belongs to the first."""
         self._left, self.lasting = dict(self._every), launcher.lasting
+        self.jobs = [job for _, (_, job) in sorted(self._every.items())]
         self._sent, self._states = sendings(spool)
         self._unsent = {task.number for task in tasks if task.number not in self._sent and not task.jobs[0].refusal}
         self._finished: Finished = lambda job, attempts: None
         self._told: dict[str, tuple[str, float]] = {}
+        self._doubted: dict[str, str] = {}
+        self._avoid: set[str] = set()
+        """A node on which jobs fail at once is always free, and would take every retry."""
         self._troubled = False
         self.intake = Intake(spool, self._states)
 
@@ -140,9 +144,7 @@ class Follower:
             return False
         self._take_in(self._spool.published())
         live, unsettled = 0, False
-        hopeless = {
-            id: each.why for id, each in seen.items() if each.state == "PENDING" and _FOR_EVER.fullmatch(each.why)
-        }
+        hopeless = self._hopeless(seen)
         stuck = [id for id, each in seen.items() if each.live and _HELD_FOR_A_FAULT.search(each.why)]
         if hopeless or stuck:
             with contextlib.suppress(Fault):
@@ -153,18 +155,33 @@ class Follower:
             if number in self._unsent or not self._open(task):
                 self._troubled |= bool(state and state.state == "PENDING")
             elif why := hopeless.get(sending.id):
-                way_out = "Change --partition, --account or --time."
+                way_out = f"It asked for `{' '.join(task.request)}`. Change --partition, --account or --time."
                 self._give_up(task, f"Slurm would never start its job, and says {why}. {way_out}")
             elif state and state.live:
                 live, sending.ended = live + 1, None
             else:
                 if state:
                     self._states.setdefault(sending.id, state.state)
+                    self._avoid |= {state.node} if state.state == "FAILED" and state.node else set()
                 self._settle(task, sending)
                 unsettled = True
         if seen and live and self._launcher.lasting:
             self._tell("queue", f"Slurm: {queue_in_words(seen)}.")
-        return self._send(live) or unsettled
+        return self._send(live) or unsettled or bool(self._doubted)
+
+    def _hopeless(self, seen: Mapping[str, Seen]) -> dict[str, str]:
+        """Jobs that wait for a reason that can't end, twice in a row. With several partitions it may be only one's."""
+        before, self._doubted = self._doubted, {}
+        for number, sending in self._sent.items():
+            several = any(word.startswith("--partition=") and "," in word for word in self._tasks[number].request)
+            if (
+                (each := seen.get(sending.id))
+                and each.state == "PENDING"
+                and _FOR_EVER.fullmatch(each.why)
+                and not several
+            ):
+                self._doubted[sending.id] = each.why
+        return dict(self._doubted.items() & before.items())
 
     def _settle(self, task: Task, sending: Sending) -> None:
         """Slurm is done with it, and results are lacking. They may be lost, or only slow to be seen from here."""
@@ -208,7 +225,7 @@ class Follower:
         tasks = [self._tasks[number] for number in sorted(self._unsent)]
         headway = {task.number: self._headway(task) for task in tasks if task.number in self._sent}
         with interrupt.held_back():
-            sent = self._launcher.send(tasks, live) if tasks else {}
+            sent = self._launcher.send(tasks, live, self._avoid) if tasks else {}
             for number, id in sent.items():
                 self._unsent.remove(number)
                 if isinstance(id, Exception):

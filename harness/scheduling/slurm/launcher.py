@@ -26,6 +26,7 @@ class Seen(NamedTuple):
     state: str
     why: str = ""
     """Why it waits."""
+    node: str = ""
 
     @property
     def live(self) -> bool:
@@ -38,8 +39,11 @@ class Launcher(Protocol):
     pause: float
     """The fewest seconds between two looks."""
 
-    def send(self, tasks: Sequence[Task], live: int) -> Mapping[int, str | Exception]:
-        """Start as many as may be started now. Returns Slurm's id for each, or why it can never be."""
+    def send(self, tasks: Sequence[Task], live: int, avoid: Collection[str]) -> Mapping[int, str | Exception]:
+        """Start as many as may be started now, off the nodes to `avoid` if others will do.
+
+        Returns Slurm's id for each, or why it can never be started.
+        """
 
     def look(self, ids: Collection[str]) -> dict[str, Seen]:
         """Those that Slurm still remembers. Raises Fault."""
@@ -51,6 +55,6 @@ class Launcher(Protocol):
 def script(spool: Spool) -> Path:
     """It runs this very Python and this very cumatrix, so the nodes have to see both."""
     code = "import sys; sys.path.append(sys.argv.pop(1)); from harness.scheduling.slurm.node import main; main()"
-    command = shlex.join([sys.executable, "-P", "-c", code, str(disk.PACKAGE.parent), str(spool.run)])
+    command = shlex.join([sys.executable, "-P", "-c", code, str(disk.PACKAGE.parent), str(spool.run), spool.plan.name])
     disk.write_text(path := spool.folder / "node.sh", f'#!/bin/sh\nexec {command} "$@"\n')
     return path

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 
+from harness.matrix.model import BUILD
 from harness.scheduling.job import Job
 from harness.scheduling.slurm.spool import Spool, Task, Try
 
@@ -18,13 +19,13 @@ _CAUSES = {
     CANCELLED: "was cancelled{on}, and not by cumatrix",
     REQUEUED: "was requeued{on}, as when a node dies or a job is pre-empted",
 }
-_IN_THE_LOG = {" DUE TO TIME LIMIT": "TIMEOUT", " DUE TO PREEMPTION": "PREEMPTED", " DUE TO NODE FAILURE": "NODE_FAIL"}
+_IN_THE_LOG = {"TIME": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE": "NODE_FAIL", "SIGNAL": CANCELLED, "": CANCELLED}
 _TAIL_BYTES = 4000
 
 
 def cut(job: Job, task: Task, tries: Sequence[Try]) -> list[Try]:
-    """Those that ended in this job."""
-    return [each for each in tries if each.ended_in(task) is job]
+    """Those that ended in this job, or in the check that it stands on."""
+    return [each for each in tries if (last := each.ended_in(task)) and (last is job or last.name == BUILD)]
 
 
 def state_from_log(spool: Spool, id: str) -> str | None:
@@ -32,7 +33,7 @@ def state_from_log(spool: Spool, id: str) -> str | None:
     found = re.search(r"\*\*\* (?:JOB|STEP) .* CANCELLED AT \S+(.*) \*\*\*", _last_line(spool, id, of_slurm=True))
     if not found:
         return None
-    return next((state for words, state in _IN_THE_LOG.items() if words in found[1]), None if found[1] else CANCELLED)
+    return _IN_THE_LOG.get(found[1].strip().upper().removeprefix("DUE TO ").partition(" ")[0])
 
 
 def reason(spool: Spool, id: str, node: str | None, state: str | None) -> str:

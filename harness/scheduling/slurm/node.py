@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness import disk, interrupt
@@ -18,26 +18,26 @@ from harness.gpus.supply import Supply
 from harness.matrix.model import BUILD
 from harness.progress import Progress, counted
 from harness.runtimes.choose import choose
-from harness.scheduling import workdir
 from harness.scheduling.builder import Builder
 from harness.scheduling.execute import Executor
 from harness.scheduling.job import Attempt, Job, Refusal
 from harness.scheduling.pool import Pool
 from harness.scheduling.slurm import losses
-from harness.scheduling.slurm.spool import Plan, Spool, Task, Try
+from harness.scheduling.slurm.spool import Spool, Task, Try
 
 _FILES_SECONDS = 90
+_OF_A_GRANT = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES")
 # Slurm signals a job's processes one by one, so a scenario may have died of that before we hear of it.
 _SIGNAL_SECONDS = {"error": 2.0, "other": 0.2}
 
 
 def main() -> None:
-    """The arguments are the run's folder, and a task for each element of the array."""
+    """The arguments are the run's folder, the plan's name, and a task for each element of the array."""
     interrupt.listen()
-    run, *tasks = sys.argv[1:]
+    run, name, *tasks = sys.argv[1:]
     status = 0
     try:
-        _work(Spool(Path(run)), int(tasks[int(os.environ["SLURM_ARRAY_TASK_ID"]) if tasks[1:] else 0]))
+        _work(Spool(Path(run)), name, int(tasks[int(os.environ["SLURM_ARRAY_TASK_ID"]) if tasks[1:] else 0]))
     except (KeyboardInterrupt, Interrupted):
         status = Interrupted.exit_status
     except (CumatrixError, OSError) as error:
@@ -46,8 +46,8 @@ def main() -> None:
     os._exit(status)
 
 
-def _work(spool: Spool, number: int) -> None:
-    if not (task := _read(spool, number)):
+def _work(spool: Spool, name: str, number: int) -> None:
+    if not (task := _read(spool, name, number)):
         return
     os.environ.update(spool.plan.variables, CUMATRIX_CACHE=spool.plan.cache)
     earlier, published = spool.tries(task), spool.published()
@@ -60,16 +60,16 @@ def _work(spool: Spool, number: int) -> None:
             # The others of a cell stand on the check of its source builds, so each try makes that again.
             _run(spool, task, own, [job for job in task.jobs if job in left or job.name == BUILD], ours)
     finally:
-        if not spool.is_closed:
+        if not spool.is_closed and (own.folder / "try.json").exists():
             dataclasses.replace(own, published=ours).write()
 
 
-def _read(spool: Spool, number: int) -> Task | None:
+def _read(spool: Spool, name: str, number: int) -> Task | None:
     """What the login node has just written may take a while to be seen here."""
     deadline = time.monotonic() + _FILES_SECONDS
     while not spool.is_closed:
         try:
-            return spool.task(number) if spool.plan else None
+            return spool.task(number) if spool.plan.name == name else None
         except BadInput:
             if time.monotonic() > deadline:
                 raise
@@ -81,14 +81,15 @@ def _run(spool: Spool, task: Task, own: Try, jobs: Sequence[Job], ours: list[int
     plan, progress = spool.plan, Progress(quiet=True)
     if not os.path.isdir(plan.cache):
         raise Fault(f"The cache {plan.cache} isn't on {own.node}. Set CUMATRIX_CACHE to a folder that the nodes share.")
-    if absent := [
-        path for job in jobs for path in workdir.needed(job) if str(path) in plan.files and not path.exists()
-    ]:
-        raise Fault(
-            f"{absent[0]} isn't on {own.node}. Keep the matrix and its scripts in a folder that the nodes share."
-        )
+    if not os.path.isdir(source := jobs[0].source):
+        raise Fault(f"{source} isn't on {own.node}. Keep the matrix and its scripts in a folder that the nodes share.")
+    deadline = time.monotonic() + min(plan.file_delay, _FILES_SECONDS)
+    while (
+        not all(os.path.exists(path) for job in jobs for path in task.files[job.name]) and time.monotonic() < deadline
+    ):
+        interrupt.sleep(1)
     if lacking := [name for name in plan.secrets if name not in os.environ]:
-        raise Fault(f"The job didn't get the variable {lacking[0]}. Set it, and let sbatch export it.")
+        raise Fault(f"The job didn't get the variable {lacking[0]}. Ask the site to let sbatch export it.")
     supply = _granted(task.gpus, own.node)
     gpus = [{"name": gpu.name, "capability": gpu.capability} for gpu in supply.gpus]
     own = dataclasses.replace(own, gpus=gpus, driver=supply.machine.driver if supply.machine else None)
@@ -101,7 +102,7 @@ def _run(spool: Spool, task: Task, own: Try, jobs: Sequence[Job], ours: list[int
         if spool.is_superseded(own):
             interrupt.requested.set()
             raise Interrupted
-        if changed := _changed(plan, job):
+        if changed := _changed(task.files[job.name], own.node):
             attempts = [Attempt(1, "error", reason=changed)]
         spool.publish(own, job, [dataclasses.replace(each, node=own.node) for each in attempts])
         ours.append(job.order)
@@ -119,6 +120,8 @@ def _granted(count: int, node: str) -> Supply:
     """Without cgroups every GPU of the node can be opened, and only the variable says which are ours."""
     if not count:
         return Supply("none", "none")
+    if not any(os.environ.get(name, "") not in ("", "NoDevFiles") for name in _OF_A_GRANT):
+        raise Fault(f"Slurm granted no GPU on {node}. Check that no option of sbatch's undoes --gres.")
     supply = supplies.supply("all", True, lambda: discover({**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}))
     granted = f"Slurm granted {counted(count, 'GPU')} on {node}"
     if supply.broken or len(supply.gpus) < count:
@@ -141,10 +144,14 @@ def _placed(job: Job, supply: Supply, isolated: bool) -> Job:
     return dataclasses.replace(job, gpus=share, refusal=Refusal("skip", share.skip) if share.skip else None)
 
 
-def _changed(plan: Plan, job: Job) -> str | None:
+def _changed(files: Mapping[str, str], node: str) -> str | None:
     """A table whose cells ran different scripts would blame a release for the edit."""
-    for path in workdir.needed(job):
-        if (sent := plan.files.get(str(path))) and (not path.is_file() or disk.sha256(path) != sent):
+    for path, sent in files.items():
+        if not os.path.exists(path):
+            return (
+                f"{path} isn't on {node}. It was removed after the run was sent to Slurm, or the nodes don't share it."
+            )
+        if sent and (not os.path.isfile(path) or disk.sha256(Path(path)) != sent):
             return f"{path} was edited after the run was sent to Slurm. Run it again."
     return None
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from harness.errors import BadInput, Fault
+from harness.errors import BadInput
 from harness.gpus.supply import Share, Supply
 from harness.matrix.model import SlurmKeys
 from harness.progress import Progress, and_more, counted
@@ -104,21 +104,26 @@ class Site:
         )
 
     def _words(self, keys: SlurmKeys, gpus: int) -> list[str]:
-        gres = ":".join(filter(None, ("gpu", keys.gpu_type, str(gpus)))) if gpus else None
+        # sbatch takes the last --gres alone, so one for a scratch disk has to join ours.
+        options = [each for each in keys.options if not each.startswith("--gres=")]
+        theirs = [
+            word for each in keys.options if each not in options for word in each[7:].split(",") if word != "none"
+        ]
+        own_way = any(each.startswith("gpu") for each in theirs) or any(
+            each.startswith(("--gpus", "-G")) for each in options
+        )
+        ours = [":".join(filter(None, ("gpu", keys.gpu_type, str(gpus))))] if gpus and not own_way else []
+        gres = ",".join([*ours, *theirs])
         named = {"partition": _partition(keys, gpus), "account": keys.account, "gres": gres, "cpus-per-task": keys.cpus}
-        return [*(f"--{name}={value}" for name, value in named.items() if value), *keys.options]
+        return [*(f"--{name}={value}" for name, value in named.items() if value), *options]
 
     def _refusal(self, words: Sequence[str]) -> str | None:
         if (key := tuple(words)) not in self._refusals:
-            self._refusals[key] = None
             try:
-                client.call("sbatch", "--test-only", "--nodes=1", "--ntasks=1", *words, "--wrap=true")
+                client.try_out(words)
+                self._refusals[key] = None
             except client.Refused as error:
-                if not client.PASSING.search(str(error)):
-                    self._refusals[key] = str(error)
-            except Fault:
-                del self._refusals[key]
-                raise
+                self._refusals[key] = None if client.will_pass(error) else str(error)
         return self._refusals[key]
 
     def _named(self, keys: SlurmKeys, gpus: int) -> list[_Partition]:

@@ -1,10 +1,11 @@
 """`.slurm` in a run's folder: all that the login node and the nodes tell each other.
 
-    plan.json, layers/, tasks/N/task.json    written once, before anything is sent
-    tasks/N/try-K/                           one node's own, each time that the task is started
-    done/ORDER/                              a job's attempts, renamed into place whole. The first stays.
-    sent.json                                the follower's
-    closed                                   once it is there, nodes leave
+    plan.json, layers/          written once, before anything is sent
+    NAME/tasks/N/task.json      the same. By the plan's name, since a job of an earlier run at this path may still run
+    NAME/tasks/N/try-K/         one node's own, each time that the task is started
+    NAME/done/ORDER/            a job's attempts, renamed into place whole. The first stays
+    sent.json                   the follower's
+    closed                      once it is there, nodes leave
 
 Nodes rely on `mkdir` and `rename` alone, which are atomic on network file systems too, where locks may not be.
 """
@@ -17,6 +18,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,8 +49,8 @@ class Plan:
     variables: dict[str, str]
     secrets: list[str]
     """The variables that scenarios pass on, and that travel with the job since they aren't to be stored."""
-    files: dict[str, str]
-    """What scenarios name, with the SHA-256 of each script as it was sent."""
+    setting: dict[str, str]
+    """Of the shell that sent it, as its modules left it. A later one may lack them."""
     jobs: int
     tasks: int
     tries: int
@@ -65,6 +67,8 @@ class Task:
     jobs: Sequence[Job]
     gpus: int = 0
     request: Sequence[str] = ()
+    files: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By scenario, the paths that it names, with the SHA-256 of each script as it was sent."""
 
 
 @dataclass(frozen=True)
@@ -95,13 +99,18 @@ class Spool:
     def folder(self) -> Path:
         return self.run / NAME
 
+    @property
+    def _work(self) -> Path:
+        return self.folder / self.plan.name
+
     def log(self, id: str) -> Path:
         return self.folder / "logs" / f"{id}.log"
 
     def fill(self, plan: Plan, tasks: Iterable[Task]) -> None:
         self.folder.mkdir(mode=0o700)  # A scenario's `env` may hold a secret.
-        for name in ("logs", "done"):
-            (self.folder / name).mkdir()
+        self.plan = plan
+        (self.folder / "logs").mkdir()
+        (self._work / "done").mkdir(parents=True)
         for task in tasks:
             stored = vars(task) | {"jobs": list(map(self._stored, task.jobs))}
             disk.write_text(self._task(task.number) / "task.json", json.dumps(stored, default=str))
@@ -118,6 +127,8 @@ class Spool:
                 raise BadInput(
                     f"{self.folder} has format {number}, and this cumatrix reads {FORMAT}. Upgrade cumatrix."
                 )
+            if not re.fullmatch(r"cumatrix-[0-9a-f]{12}", found["name"]):  # It is a path, and says what to cancel.
+                raise ValueError
             return Plan(**found)
 
     def task(self, number: int) -> Task:
@@ -143,7 +154,8 @@ class Spool:
 
     def is_superseded(self, own: Try) -> bool:
         """Slurm may start a task again while it still runs, on a node that it takes for dead."""
-        return self.is_closed or own.folder.with_name(f"try-{int(own.folder.name[4:]) + 1}").exists()
+        following = own.folder.with_name(f"try-{int(own.folder.name[4:]) + 1}")
+        return self.is_closed or following.exists() or not (own.folder / "try.json").exists()
 
     def publish(self, own: Try, job: Job, attempts: Sequence[Attempt]) -> None:
         stored: dict[str, Any] = {"try": own.folder.name, "attempts": [records.whole(job, each) for each in attempts]}
@@ -159,11 +171,11 @@ class Spool:
 
     def published(self) -> set[int]:
         with contextlib.suppress(OSError):
-            return {int(name) for name in os.listdir(self.folder / "done") if name.isdecimal()}
+            return {int(name) for name in os.listdir(self._work / "done") if name.isdecimal()}
         return set()
 
     def outcome(self, job: Job) -> Path:
-        return self.folder / "done" / str(job.order)
+        return self._work / "done" / str(job.order)
 
     def read_outcome(self, job: Job) -> tuple[dict[str, Any], list[Attempt]] | None:
         """None until all of it can be seen from here."""
@@ -182,12 +194,13 @@ class Spool:
 
     def clear(self) -> None:
         """Once the run has all that it will get. What Slurm and the nodes printed stays."""
+        work = self._work
         with contextlib.suppress(OSError):
             self.close()
-            for name in ("plan.json", "sent.json", "node.sh"):
+            for name in ("plan.json", "sent.json", "sources.json", "node.sh"):
                 (self.folder / name).unlink(missing_ok=True)
-            for name in ("tasks", "done", "layers"):
-                shutil.rmtree(self.folder / name, ignore_errors=True)
+            for folder in (work, self.folder / "layers"):
+                shutil.rmtree(folder, ignore_errors=True)
             for log in (self.folder / "logs").iterdir():
                 if not log.stat().st_size:
                     log.unlink()
@@ -205,7 +218,7 @@ class Spool:
             yield alone
 
     def _task(self, number: int) -> Path:
-        return self.folder / "tasks" / str(number)
+        return self._work / "tasks" / str(number)
 
     def _stored(self, job: Job) -> dict[str, Any]:
         """Cells share most of their layers, which are stored and read once."""

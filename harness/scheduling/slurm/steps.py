@@ -1,6 +1,5 @@
 """Tasks as the steps of the allocation that we are inside."""
 
-import collections
 import contextlib
 import subprocess
 import uuid
@@ -29,9 +28,8 @@ class Steps:
         self._script = str(launcher.script(spool))
         self._steps: dict[str, tuple[subprocess.Popen[bytes], Node, Task]] = {}
         self._running: set[str] = set()
-        self._failures: collections.Counter[Node] = collections.Counter()
 
-    def send(self, tasks: Sequence[Task], live: int) -> Mapping[int, str | Exception]:
+    def send(self, tasks: Sequence[Task], live: int, avoid: Collection[str]) -> Mapping[int, str | Exception]:
         free = {node: [max(node.cpus // self._cpus, 1), node.gpus] for node in self._allocation.nodes}
         for _, node, task in map(self._steps.__getitem__, self._running):
             free[node] = [free[node][0] - 1, free[node][1] - task.gpus]
@@ -39,21 +37,16 @@ class Steps:
         for task in tasks:
             if len(self._running) >= self._spool.plan.throttle or not any(slots > 0 for slots, _ in free.values()):
                 break
-            # A node on which steps fail is always free, and would take every retry.
             able = [node for node in free if node.gpus >= task.gpus]
-            fewest = min(self._failures[node] for node in able)
-            able = [node for node in able if self._failures[node] == fewest or self._failures[node] < 2]
+            able = [node for node in able if node.name not in avoid] or able
             if able := [node for node in able if free[node][0] > 0 and free[node][1] >= task.gpus]:
-                node = max(able, key=lambda node: (-self._failures[node], free[node][0]))
+                node = max(able, key=lambda node: free[node][0])
                 free[node] = [free[node][0] - 1, free[node][1] - task.gpus]
                 sent[task.number] = self._start(task, node)
         return sent
 
     def look(self, ids: Collection[str]) -> dict[str, Seen]:
-        for id in list(self._running):
-            if (status := self._steps[id][0].poll()) is not None:
-                self._running.remove(id)
-                self._failures[self._steps[id][1]] += status != 0
+        self._running = {id for id in self._running if self._steps[id][0].poll() is None}
         return {id: self._seen(id) for id in ids if id in self._steps}
 
     def cancel(self, ids: Collection[str] | None = None) -> None:
@@ -69,7 +62,7 @@ class Steps:
             return Seen("RUNNING")
         if not self._steps[id][0].returncode:
             return Seen("COMPLETED")
-        return Seen(losses.state_from_log(self._spool, id) or "FAILED")
+        return Seen(losses.state_from_log(self._spool, id) or "FAILED", node=self._steps[id][1].name)
 
     def _start(self, task: Task, node: Node) -> str | Exception:
         id = f"{self._allocation.id}.{uuid.uuid4().hex[:6]}"

@@ -51,7 +51,7 @@ def test_cancelling_ends_our_jobs_and_no_others_and_keeps_what_had_ended(halfway
     theirs = someone_elses(cluster)
     process = halfway.start_run(*["--detach"] * (how == "cancel"))
     gates.wait("slow")
-    eventually(lambda: list(halfway.last_run.glob(".slurm/done/*")))
+    eventually(lambda: list(halfway.last_run.glob(".slurm/*/done/*")))
 
     if how == "ctrl-c":
         process.send_signal(signal.SIGINT)
@@ -81,13 +81,60 @@ def test_a_logout_or_a_kill_leaves_the_jobs_and_so_does_ctrl_c_in_collect(halfwa
     assert (done.status, len(done.results), gates.starts("slow")) == (0, 2, 1)
 
 
-def test_a_script_that_is_edited_in_the_queue_gives_no_verdict(on_slurm, cluster):
-    on_slurm.matrix("", s="")
+def test_a_script_that_changes_in_the_queue_gives_no_verdict_and_a_module_gives_a_warning(on_slurm, cluster):
+    on_slurm.write("bare", "")
+    on_slurm.matrix(
+        """
+        slurm: {file-delay: 1}
+        scenarios:
+          edited: {script: bare}
+          renamed: {command: [python, gone.py]}
+          importing: {script: s.py}
+        """,
+        s="import beside",
+        gone="",
+        beside="",
+    )
     on_slurm.run("--detach", "--sbatch=--hold")
-    on_slurm.write("s.py", "raise SystemExit(1)")
+    on_slurm.write("bare", "raise SystemExit(1)")
+    on_slurm.write("beside.py", "EDITED = True")
+    (on_slurm.folder / "gone.py").unlink()
     cluster.ask("scontrol", "release", *cluster.queue())
-    (result,) = on_slurm.cumatrix("collect", "--format=json").results
-    assert result["outcome"] == "error" and "s.py was edited after the run was sent" in result["reason"]
+    done = on_slurm.cumatrix("collect", "--format=json")
+    assert done.by("scenario") == {"edited": "error", "renamed": "error", "importing": "pass"}
+    assert "bare was edited after" in done.results[0]["reason"] and "gone.py isn't on n" in done.results[1]["reason"]
+    assert "default/importing" in done.err.partition("may read have changed")[0].rpartition("Files that")[2]
+
+
+def test_a_job_of_an_earlier_run_at_the_same_path_cant_give_this_ones_result(on_slurm, gates, cluster):
+    on_slurm.matrix(f"scenarios:\n  {gates.scenario('s', 'known-bad: [{}]')}")
+    for start in (1, 2):
+        shutil.rmtree(on_slurm.folder / "nightly", ignore_errors=True)
+        on_slurm.run("--detach", "--out=nightly")
+        gates.wait("s", start)
+    gates.open("s-1", status=1)
+    eventually(lambda: len(cluster.queue()) == 1)
+    gates.open("s-2", status=0)
+    assert on_slurm.cumatrix("collect", "nightly", "--format=json").by("scenario") == {"s": "pass"}
+
+
+def test_collect_sends_with_the_first_shells_modules_and_asks_for_a_secret_that_it_lacks(
+    in_apptainer, on_slurm, cluster
+):
+    on_slurm.matrix(
+        "slurm: {file-delay: 0}\nscenarios: {s: {script: s.py, pass-env: A_TOKEN}}",
+        s="import os; os.environ['A_TOKEN']",
+    )
+    on_slurm.env["A_TOKEN"] = "not-to-be-stored"
+    on_slurm.run("--detach")
+    eventually(lambda: not cluster.queue())
+    shutil.rmtree(next(on_slurm.last_run.glob(".slurm/*/done/0")))
+    on_slurm.env["PATH"] = on_slurm.env["PATH"].rpartition(":")[0]
+    token = on_slurm.env.pop("A_TOKEN")
+    done = on_slurm.cumatrix("collect")
+    assert done.status == 2 and "passes on A_TOKEN, which isn't stored" in done.err
+    on_slurm.env["A_TOKEN"] = token
+    assert on_slurm.cumatrix("collect", "--format=json").by("scenario") == {"s": "pass"}
 
 
 def test_a_damaged_spool_is_named_and_can_still_be_cancelled(halfway, gates, cluster):

@@ -6,7 +6,9 @@ import re
 
 import pytest
 
+from tests.world.parts import program
 from tests.world.project import eventually, finish
+from tests.world.sources import BUILD, publish_ext, publish_torch
 
 
 def attempts(project, result):
@@ -52,7 +54,7 @@ def test_a_first_try_that_still_runs_cant_overwrite_its_successor(on_slurm, gate
     gates.wait("s", 2)
 
     gates.open("s-1", status=0)
-    (first,) = on_slurm.last_run.glob(".slurm/tasks/0/try-1/try.json")
+    (first,) = on_slurm.last_run.glob(".slurm/*/tasks/0/try-1/try.json")
     eventually(lambda: json.loads(first.read_text())["published"] is not None)
     gates.open("s-2", status=1)
 
@@ -90,6 +92,40 @@ def test_a_scenario_that_always_meets_the_time_limit_is_an_error_and_the_next_st
     assert re.search(r"reached its time limit on n. \(TIMEOUT\).*raise --time", done.results[0]["reason"])
 
 
+def test_a_source_builds_check_that_is_always_lost_ends_its_cell_and_a_sound_one_serves_it(
+    on_slurm, gates, index, cluster
+):
+    program("gcc", "gcc")
+    publish_torch(index, "1.13.1")
+    publish_ext(index, "1.0.0")
+    on_a_node = f"import os, time\nif 'MASTER_PORT' in os.environ: os.mkdir('{gates.folder}/check-1'), time.sleep(600)"
+    publish_ext(index, "2.0.0", init=on_a_node)
+    on_slurm.matrix("slurm: {retries: 0}\nmatrix: {torch: 1.13.1, ext: [1.0.0, 2.0.0]}\n" + BUILD, s="import ext")
+    process = on_slurm.start_run()
+    gates.wait("check")
+    cluster.ask(
+        "scancel", "--full", "--signal=TERM", eventually(lambda: [id for id, _ in running(cluster) if id[-1] == "1"])[0]
+    )
+    done = finish(process)
+    assert ([each["outcome"] for each in done.results], done.err.count("Sent ")) == (
+        ["pass", "pass", "error", "error"],
+        1,
+    )
+
+
+@pytest.mark.parametrize("allocated", [False, True])
+def test_work_that_a_broken_node_fails_at_once_goes_to_another(on_slurm, allocated):
+    broken = (
+        "import os\nif os.environ.get('SLURMD_NODENAME') == 'n1': print('No such module.', flush=True), os._exit(1)"
+    )
+    on_slurm.env["PYTHONPATH"] += f":{on_slurm.write('site/sitecustomize.py', broken).parent}"
+    on_slurm.matrix("slurm: {retries: 1, file-delay: 1}", s="")
+    on_slurm.command = [*["salloc", "--quiet", "--nodes=2"] * allocated, *on_slurm.command]
+    done = on_slurm.run()
+    assert (done.status, done.results[0]["node"]) == (0, "n2")
+    assert "(FAILED): No such module. Its work is sent again." in done.err
+
+
 def test_a_job_that_someone_cancels_is_an_error_and_isnt_sent_again(on_slurm, gates, index, cluster):
     for version in ("1.0.0", "2.0.0"):
         index.publish("lib", version)
@@ -119,7 +155,7 @@ def test_a_result_that_is_seen_late_isnt_taken_for_lost(on_slurm, gates, cluster
     on_slurm.matrix(f"slurm: {{retries: 0}}\nscenarios:\n  {gates.scenario('s')}")
     on_slurm.run("--detach")
     eventually(lambda: not cluster.queue())
-    path = on_slurm.last_run / ".slurm" / late
+    (path,) = on_slurm.last_run.glob(f".slurm/*/{late}")
     path.rename(tmp_path / "unseen")  # As a client's cache of a folder does.
     process = on_slurm.start("collect", "--format=json")
     assert "waiting for its files" in process.stderr.readline()
@@ -133,7 +169,7 @@ def test_a_result_that_never_comes_is_got_again_after_the_file_delay(on_slurm, g
     on_slurm.matrix(f"slurm: {{file-delay: 1}}\nscenarios:\n  {gates.scenario('s')}")
     on_slurm.run("--detach")
     eventually(lambda: not cluster.queue())
-    (on_slurm.last_run / ".slurm/done/0").rename(tmp_path / "lost")
+    next(on_slurm.last_run.glob(".slurm/*/done/0")).rename(tmp_path / "lost")
     assert (on_slurm.cumatrix("collect").status, gates.starts("s")) == (0, 2)
 
 

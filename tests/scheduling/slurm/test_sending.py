@@ -110,7 +110,7 @@ def test_a_scenario_has_only_the_gpus_that_slurm_granted(on_slurm, hardware, clu
         """,
         s=SHOW,
     )
-    done = on_slurm.run("--gpu-type=double")
+    done = on_slurm.run("--gpu-type=double", "--sbatch=--gres=none")
     logs = {each["scenario"]: on_slurm.log(each) for each in done.results if each["outcome"] == "pass"}
     assert logs == {"two": f"{uuids[2]},{uuids[3]}\n", "one": "2\n", "none": "\n"}
     reasons = done.by("scenario", "reason")
@@ -119,6 +119,13 @@ def test_a_scenario_has_only_the_gpus_that_slurm_granted(on_slurm, hardware, clu
     assert (done.status, done.results[0]["gpus"], len(done.json["gpus"]["devices"])) == (0, "real", 2)
     asked = [re.findall(r"TresPerNode=(\S+)", each) for each in arrays(cluster, done)]
     assert [[each.split("gpu:")[1] for each in found] for found in asked] == [["double:2"], ["double:1"], []]
+
+
+def test_a_job_that_was_granted_no_gpu_uses_none(on_slurm, hardware):
+    hardware()
+    on_slurm.matrix("slurm: {retries: 0}\nscenarios: {s: {script: s.py, gpus: 4}}", s="")
+    (result,) = on_slurm.run("--sbatch=--gres=gpu:0").results
+    assert result["outcome"] == "error" and "Slurm granted no GPU" in result["reason"]
 
 
 def test_granted_gpus_that_dont_work_are_an_error_and_are_not_simulated(on_slurm):
@@ -200,7 +207,9 @@ def test_a_bisect_runs_its_probes_on_the_nodes(in_apptainer, on_slurm, index):
     search = ["repro.py", "--package=lib", "--good=1.0.0", "--bad=4.0.0", "--python=3.7", "--no-setuptools"]
     done = on_slurm.bisect(*search, "--partition=cpu")
     assert (done.status, done.pair, done.json["runtime"]) == (0, ["2.0.0", "3.0.0"], "apptainer")
-    assert done.err.count("to Slurm") >= len(done.json["probes"]) and "--slurm" in done.json["reproduce"]
+    assert (
+        done.err.count("to Slurm") >= len(done.json["probes"]) and "--slurm --partition=cpu" in done.json["reproduce"]
+    )
 
 
 @pytest.mark.docker

@@ -1,9 +1,13 @@
 """Slurm's ways of writing things, and ours. These need no cluster."""
 
+import shutil
+
 import pytest
 
-from harness.scheduling.slurm import client
+from harness import disk
+from harness.scheduling.slurm import client, losses
 from harness.scheduling.slurm.intake import mixed_hardware
+from harness.scheduling.slurm.spool import Spool
 
 
 @pytest.mark.parametrize(
@@ -22,6 +26,21 @@ def test_a_nodes_gpus_are_counted_by_type(gres, counts):
 def test_a_time_limit_is_read_in_each_of_slurms_forms():
     forms = {"90": 90, "1:30": 1.5, "1:30:00": 90, "2-0": 2880, "1-2:30": 1590, "UNLIMITED": float("inf")}
     assert {text: client.minutes(text) for text in forms} == forms
+
+
+@pytest.mark.parametrize(
+    ("why", "state"),
+    [
+        ("", "CANCELLED"),
+        (" DUE to SIGNAL Terminated", "CANCELLED"),
+        (" DUE TO TIME LIMIT", "TIMEOUT"),
+        (" DUE TO JOB REQUEUE", None),
+    ],
+)
+def test_the_log_says_why_a_job_that_slurm_has_forgotten_was_stopped(tmp_path, why, state):
+    (log := Spool(tmp_path).log("7_0")).parent.mkdir(parents=True)
+    log.write_text(f"slurmstepd: error: *** JOB 8 ON n1 CANCELLED AT 2026-01-01T00:00:00{why} ***\n")
+    assert losses.state_from_log(Spool(tmp_path), "7_0") == state
 
 
 def test_results_from_two_kinds_of_gpu_are_warned_of():
@@ -43,6 +62,7 @@ def test_results_from_two_kinds_of_gpu_are_warned_of():
         ("{options: [--qos high]}", [], "Write each as one word"),
         ("{}", ["--slurm", "--time=2h"], "--time: `2h` is no time limit"),
         ("{}", ["--slurm", "--sbatch=--array=1-4"], "--sbatch: cumatrix sets `--array` itself"),
+        ("{}", ["--slurm", "--sbatch=--cluster=other"], "can't follow a job that has it"),
         ("{}", ["--partition=gpu"], "--partition is for Slurm"),
         ("{}", ["--detach"], "--detach is for Slurm"),
         ("{}", ["--slurm", "--in-env=python"], "--slurm is for the matrix's cells"),
@@ -59,3 +79,10 @@ def test_a_machine_without_slurm_says_so(project):
     project.env["PATH"] = ""
     done = project.run("--slurm")
     assert done.status == 3 and "Run this on a login node" in done.err
+
+
+def test_a_detached_run_of_format_1_is_collected(project):
+    shutil.copytree(disk.PACKAGE.parent / "tests/formats/detached-1", project.folder / "run")
+    done = project.cumatrix("collect", "run", "--format=json")
+    assert (done.status, [each["outcome"] for each in done.results]) == (0, ["pass", "skip", "fail", "skip"])
+    assert "too new" in (project.folder / "run" / done.results[2]["log"]).read_text()
