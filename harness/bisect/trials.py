@@ -48,10 +48,8 @@ class Trials:
         self.scenario = subject.scenario
         """As it runs: if modules beside its script had to be `hidden`, that is a copy."""
         self.gpus = share(subject.scenario, subject.cell.has_cuda, supply, runtime.isolates_gpus).kind
-        builder, executor = (
-            Builder(store, runtime, progress, announces=False),
-            Executor(runtime, Leases(supply.gpus), store),
-        )
+        builder = Builder(store, runtime, progress, announces=False)
+        executor = Executor(runtime, Leases(supply.gpus), store)
         self._scheduler = scheduler or Pool(builder, executor, 1, progress)
         scenario = subject.scenario
         passed = {name: os.environ.get(name) for name in scenario.pass_env}

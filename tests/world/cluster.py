@@ -17,7 +17,7 @@ from tests.world.parts import lacking, program
 NODES = ("n1", "n2")
 ARRAY_LIMIT = 8
 
-# `main` and `short` are pre-empted by `urgent`. The GPUs are device files that lead nowhere.
+# `main` and `short` are pre-empted by `urgent`. The GPUs are device files that lead nowhere. Only root sees the nodes.
 SETTINGS = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -45,6 +45,7 @@ ReturnToService=2
 MaxArraySize={array_limit}
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
+PrivateData=nodes
 GresTypes=gpu
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2 RealMemory=1000 Gres=gpu:double:4
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2 RealMemory=1000

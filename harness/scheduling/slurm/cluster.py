@@ -94,11 +94,8 @@ class Cluster:
 
     def _built(self, jobs: Sequence[Job]) -> list[Job]:
         wanted = {job.environment: job.label for job in jobs if job.environment and not job.refusal}
-        built = dict(
-            Builder(
-                self._store, self._runtime, self._progress, self._announces, trusting=not self._runtime.shares_files
-            ).build(wanted)
-        )
+        trusting = not self._runtime.shares_files  # Else a damaged cell is mended now, while there is a network.
+        built = dict(Builder(self._store, self._runtime, self._progress, self._announces, trusting).build(wanted))
 
         def refusal(job: Job, environment: Environment) -> Refusal | None:
             if isinstance(state := built[environment], Refusal):

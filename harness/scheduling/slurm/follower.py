@@ -92,7 +92,7 @@ class Follower:
             published = self._spool.published()
             listing = time.monotonic() - began
             self._take_in(published)
-            interrupt.sleep(min(max(self._launcher.pause / 10, 50 * listing), _LONGEST_PAUSE) if self._left else 0)
+            interrupt.sleep(min(max(self._launcher.pause / 10, 0.1, 50 * listing), _LONGEST_PAUSE) if self._left else 0)
         self._spool.close()
         if self._troubled or any(self._spool.tries(task)[1:] for task in self._tasks.values()):
             self.cancel()  # A try may still wait or run for a result that another has given.

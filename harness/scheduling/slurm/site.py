@@ -1,12 +1,13 @@
 """What the cluster has, what to ask it for, and whether it can ever give that."""
 
+import contextlib
 import dataclasses
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from harness.errors import BadInput
+from harness.errors import BadInput, Fault
 from harness.gpus.supply import Share, Supply
 from harness.matrix.model import SlurmKeys
 from harness.progress import Progress, and_more, counted
@@ -15,6 +16,7 @@ from harness.scheduling.slurm import client
 from harness.scheduling.slurm.allocation import Allocation
 
 _SLACK_MINUTES, _USUAL_MOST_MINUTES = 10, 240
+_ANY_COUNT = 64
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,11 @@ class Site:
             each["PartitionName"]: _Partition(each.get("Default") == "YES", each.get("MaxTime", ""), [])
             for each in client.show("partitions")
         }
-        for node in client.show("nodes"):
+        nodes = []
+        with contextlib.suppress(Fault):  # PrivateData keeps them from users.
+            nodes = client.show("nodes")
+        self._hidden = not nodes
+        for node in nodes:
             for name in self._partitions.keys() & node.get("Partitions", "").split(","):
                 self._partitions[name].nodes.append(client.gpus(node.get("Gres", "")))
         self._refusals: dict[tuple[str, ...], str | None] = {}
@@ -43,6 +49,8 @@ class Site:
         """On one node. With no partition named, all count: GPUs that are to be had aren't simulated."""
         if self.allocation:
             return max(node.gpus for node in self.allocation.nodes)
+        if self._hidden:  # Then only sbatch can tell.
+            return _ANY_COUNT
         named = (self._named(keys, 1) or self._partitions.values() for keys in self.keys.values())
         return max((sum(node.values()) for each in named for partition in each for node in partition.nodes), default=0)
 
@@ -59,7 +67,7 @@ class Site:
         if not most:
             raise BadInput(f"--gpus {option} asks for real GPUs, and Slurm lists none in {where}. {self._offer()}")
         most = min(most, int(option)) if option.isdigit() else most
-        return Supply("real", f"those that Slurm grants, up to {most} for a scenario.", granted=most)
+        return Supply("real", "those that Slurm grants.", granted=most)
 
     def vet(self, jobs: Sequence[Job]) -> list[Job]:
         """Before anything is built. Raises BadInput, unless only a scenario's own count of GPUs is too high."""
@@ -71,7 +79,7 @@ class Site:
         for job in jobs:
             count = job.scenario.gpus.count if job.scenario.gpus else 0
             too_many = 0 < most < count and job.refusal and job.refusal.reason.startswith(f"It needs {count} GPUs")
-            if too_many and (said := self._refusal(self._words(self.keys[job.suite], count))):
+            if too_many and (said := self._refusal(_words(self.keys[job.suite], count))):
                 reason = f"It needs {count} GPUs, and no node has more than {most}. Slurm says: {said}."
                 job = dataclasses.replace(job, gpus=Share(skip=reason), refusal=Refusal("skip", reason))
                 if job.name not in told:
@@ -83,7 +91,7 @@ class Site:
     def request(self, suite: str, gpus: int, tasks: Sequence[Sequence[Job]]) -> list[str]:
         """sbatch's options for these tasks."""
         keys = self.keys[suite]
-        words = self._words(keys, gpus)
+        words = _words(keys, gpus)
         partitions = self._named(keys, gpus) or [each for each in self._partitions.values() if each.default]
         limit = max((each.limit for each in partitions), key=client.minutes, default="")
         time = keys.time or os.environ.get("SBATCH_TIMELIMIT")
@@ -103,20 +111,6 @@ class Site:
             f"{self._offer()} {way_out}"
         )
 
-    def _words(self, keys: SlurmKeys, gpus: int) -> list[str]:
-        # sbatch takes the last --gres alone, so one for a scratch disk has to join ours.
-        options = [each for each in keys.options if not each.startswith("--gres=")]
-        theirs = [
-            word for each in keys.options if each not in options for word in each[7:].split(",") if word != "none"
-        ]
-        own_way = any(each.startswith("gpu") for each in theirs) or any(
-            each.startswith(("--gpus", "-G")) for each in options
-        )
-        ours = [":".join(filter(None, ("gpu", keys.gpu_type, str(gpus))))] if gpus and not own_way else []
-        gres = ",".join([*ours, *theirs])
-        named = {"partition": _partition(keys, gpus), "account": keys.account, "gres": gres, "cpus-per-task": keys.cpus}
-        return [*(f"--{name}={value}" for name, value in named.items() if value), *options]
-
     def _refusal(self, words: Sequence[str]) -> str | None:
         if (key := tuple(words)) not in self._refusals:
             try:
@@ -133,7 +127,9 @@ class Site:
     def _offer(self) -> str:
         def described(name: str, partition: _Partition) -> str:
             kinds = {kind: max(n.get(kind, 0) for n in partition.nodes) for node in partition.nodes for kind in node}
-            gpus = " or ".join(counted(count, f"{kind} GPU".strip()) for kind, count in kinds.items()) or "no GPUs"
+            gpus = " or ".join(counted(count, f"{kind} GPU".strip()) for kind, count in kinds.items()) or (
+                "its nodes aren't shown" if self._hidden else "no GPUs"
+            )
             limit = f", up to {partition.limit}" if math.isfinite(client.minutes(partition.limit)) else ""
             return f"{name} ({gpus}{limit})"
 
@@ -149,6 +145,17 @@ def _by_need(jobs: Iterable[Job]) -> dict[tuple[str, int], list[Job]]:
     for job in jobs:
         found.setdefault((job.suite, gpus_of(job)), []).append(job)
     return found
+
+
+def _words(keys: SlurmKeys, gpus: int) -> list[str]:
+    """sbatch takes the last --gres alone, so the user's, as for a scratch disk, has to join ours."""
+    theirs = [each for each in keys.options if each.startswith("--gres=")]
+    options = [each for each in keys.options if each not in theirs]
+    gres = [word for each in theirs for word in each.removeprefix("--gres=").split(",") if word != "none"]
+    if gpus and not any(each.startswith(("gpu:", "--gpus", "-G")) or each == "gpu" for each in (*gres, *options)):
+        gres.insert(0, ":".join(filter(None, ("gpu", keys.gpu_type, str(gpus)))))
+    named = {"partition": _partition(keys, gpus), "account": keys.account, "cpus-per-task": keys.cpus}
+    return [*(f"--{name}={value}" for name, value in (named | {"gres": ",".join(gres)}).items() if value), *options]
 
 
 def _partition(keys: SlurmKeys, gpus: int) -> str | None:

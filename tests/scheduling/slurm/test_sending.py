@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from harness import disk
 from tests.world.cluster import ARRAY_LIMIT
 from tests.world.project import eventually, finish
 
@@ -152,6 +153,20 @@ def test_a_request_that_no_partition_can_meet_is_refused_before_anything_is_buil
     assert (done.status, cluster.queue(), (on_slurm.folder / "reports").exists()) == (2, {}, False)
     assert slurms in done.err.partition("Slurm says: ")[2]
     assert "No partition can run s" in done.err and "main (4 double GPUs)" in done.err
+
+
+def test_where_users_arent_shown_the_nodes_gpus_are_asked_for_and_not_simulated(cluster):
+    code = """if True:
+        import os
+        from harness.matrix.model import SlurmKeys
+        from harness.progress import Progress
+        from harness.scheduling.slurm.site import Site
+        keys, progress = {"": SlurmKeys(partition="cpu")}, Progress()
+        print(Site(keys, None, progress).supply("auto", False).kind)
+        os.chdir("/"), os.setgid(65534), os.setuid(65534)
+        print(Site(keys, None, progress).supply("auto", False).kind)
+    """
+    assert cluster.ask("env", f"PYTHONPATH={disk.PACKAGE.parent}", sys.executable, "-c", code) == "simulated\nreal"
 
 
 def test_a_job_that_slurm_takes_and_would_never_start_is_cancelled(on_slurm, cluster):
