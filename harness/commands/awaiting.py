@@ -3,7 +3,7 @@
 import contextlib
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,14 +63,7 @@ def follow(spool: Spool, follower: Follower, recorder: Recorder, progress: Progr
                 return None
             follower.cancel()
             follower.take_in(finished)
-    _note_nodes(recorder, follower.intake.nodes, progress)
-    with contextlib.suppress(OSError, ValueError):
-        sent, now = json.loads((spool.folder / "sources.json").read_bytes()), _sources(spool, follower.jobs, recorder)
-        if changed := [name for name in sent if now.get(name) != sent[name]]:
-            progress.warn(
-                f"Files that {and_more(changed)} may read have changed since the run was sent, so a difference between "
-                "cells may be the edit's. If so, run it again."
-            )
+    _note_circumstances(spool, follower, recorder)
     return recorder.ended < spool.plan.jobs
 
 
@@ -139,11 +132,13 @@ def cancel(folder: Path, progress: Progress) -> int:
         if alone:  # Else whoever follows it sees that it is closed, and ends it.
             follower, recorder = _resume(spool, False, Progress(quiet=True))
             follower.take_in(_recording(spool, recorder))
-            _note_nodes(recorder, follower.intake.nodes, progress)
+            _note_circumstances(spool, follower, recorder)
             run, _ = finish(spool, recorder, recorder.ended < spool.plan.jobs)
             progress.say(
                 f"Cancelled. {recorder.ended} of {counted(spool.plan.jobs, 'result')} had ended, and are kept."
             )
+            for warning in run.warnings:
+                progress.warn(warning)
             progress.show(table.summary(run.results))
     return 0 if gone else Fault.exit_status
 
@@ -165,16 +160,27 @@ def _sources(spool: Spool, jobs: Sequence[Job], recorder: Recorder) -> dict[str,
     return found
 
 
-def _note_nodes(recorder: Recorder, nodes: Mapping[str, Mapping[str, Any]], progress: Progress) -> None:
+def _edited(spool: Spool, jobs: Sequence[Job], recorder: Recorder) -> str | None:
+    with contextlib.suppress(OSError, ValueError):
+        sent, now = json.loads((spool.folder / "sources.json").read_bytes()), _sources(spool, jobs, recorder)
+        if changed := [name for name in sent if now.get(name) != sent[name]]:
+            return (
+                f"Files that {and_more(changed)} may read have changed since the run was sent, so a difference between "
+                "cells may be the edit's. If so, run it again."
+            )
+    return None
+
+
+def _note_circumstances(spool: Spool, follower: Follower, recorder: Recorder) -> None:
     """The run's GPUs are the most of each model that one task had."""
-    if mixed := mixed_hardware(nodes):
-        progress.warn(mixed)
+    nodes = follower.intake.nodes
+    warnings = list(filter(None, (mixed_hardware(nodes), _edited(spool, follower.jobs, recorder))))
     facts, devices = recorder.facts, dict[str, list[Any]]()
     for node in sorted(nodes.values(), key=lambda node: len(node["gpus"])):
         devices |= {gpu["name"]: [each for each in node["gpus"] if each == gpu] for gpu in node["gpus"]}
     drivers = ", ".join(sorted({node["driver"] for node in nodes.values() if node["driver"]}))
     found = {"driver": drivers or None, "devices": [gpu for name in sorted(devices) for gpu in devices[name]]}
-    facts.update(gpus=facts["gpus"] | found, slurm=facts["slurm"] | {"nodes": dict(nodes)})
+    facts.update(gpus=facts["gpus"] | found, slurm=facts["slurm"] | {"nodes": dict(nodes), "warnings": warnings})
 
 
 def _recording(spool: Spool, recorder: Recorder) -> Finished:

@@ -23,6 +23,8 @@ def conclude(run: Run, stored: bool, form: str, progress: Progress, left_out: Se
     status = status or (0 if stored else Fault.exit_status)
     if missing := planned - len({result.order for result in run.results}):
         progress.warn(f"Interrupted: {missing} of {counted(planned, 'result')} got no verdict.")
+    for warning in run.warnings:
+        progress.warn(warning)
     progress.say(f"The run is in {run.folder}")
     if form == "json":
         progress.emit(text.inert_json(run.render()))

@@ -54,6 +54,8 @@ def report(request: Request, progress: Progress) -> int:
     merged = merge(runs if request.form == "table" else list(map(public, runs)), left_out)
     for gap in merged.gaps:
         progress.warn(paragraph(layout.lost(gap, 20)))
+    for warning in layout.warnings(merged):
+        progress.warn(paragraph(warning))
     try:
         _write(merged, request, progress)
     except OSError as error:

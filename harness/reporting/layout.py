@@ -12,7 +12,7 @@ from harness.reporting import notes, table
 from harness.results.cells import Outcomes
 from harness.results.judge import Result
 from harness.results.merge import Entry, Report
-from harness.results.missing import Gap
+from harness.results.missing import Gap, when
 
 # The worst first. A chip of many tests takes the look of its worst, and a skip among passes isn't that.
 KINDS = ("fail", "flaky", "error", "surprise", "known", "pass", "unsupported", "skip")
@@ -124,6 +124,10 @@ def machines(report: Report) -> list[str]:
         gpus = f"{run.hardware}, driver {run.facts['gpus']['driver']}" if run.hardware else "no real GPU"
         found.append(f"{gpus}; {run.facts['runtime']['name']} runtime")
     return found
+
+
+def warnings(report: Report) -> list[str]:
+    return list(dict.fromkeys(f"The run of {when(run)}: {each}" for run in report.runs for each in run.warnings))
 
 
 def name(entry: Entry) -> str:

@@ -54,6 +54,8 @@ def render(report: Report) -> str:
     page.add(text(f"{runs}{when(report.runs[-1])} · {' · '.join(dict.fromkeys(layout.machines(report)))}")[:2000])
     if any(each.gpus == SIMULATED for each in report.results):
         page.add("Results marked *simulated* ran real, unmodified releases over a simulated driver, and no kernel.")
+    warnings = layout.warnings(report)
+    page.section("## Warnings", map(text, warnings), len(warnings), 0.1)
 
     regressed = {
         turn.new: f"It was {turn.old.result.outcome} on {when(turn.old.run)}. "

@@ -152,7 +152,7 @@ def public(run: Run) -> Run:
         **{name: deep(facts.get(name, [])) for name in ("arguments", "tests", "machine")},
         "runtime": facts["runtime"] | {"base_image": base and _base(base)},
         "gpus": facts["gpus"] | {"devices": devices},
-        "slurm": facts.get("slurm") and {"nodes": {}},
+        "slurm": facts.get("slurm") and {"nodes": {}, "warnings": deep(run.warnings)},
         "suites": facts["suites"],
         "about": deep(facts.get("about", {})),
         "plan": [cell | {"axes": axes(cell["axes"])} for cell in facts.get("plan", ())],

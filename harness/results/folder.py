@@ -48,6 +48,11 @@ class Run:
         return self.facts["gpus"]["kind"], self.hardware, self.facts.get("runtime", {}).get("name", "")
 
     @property
+    def warnings(self) -> Sequence[str]:
+        """What else, besides their packages, may have made its cells differ."""
+        return list((self.facts.get("slurm") or {}).get("warnings", ()))
+
+    @property
     def chose_tests(self) -> bool:
         """Whether its pytest scenarios may have run only some of their tests."""
         return bool(self.facts.get("tests") or self.facts.get("arguments"))

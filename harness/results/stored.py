@@ -103,6 +103,7 @@ class Node(TypedDict):
 class Slurm(TypedDict):
     nodes: dict[str, Node]
     flags: NotRequired[list[str]]
+    warnings: NotRequired[list[str]]
 
 
 class Private(TypedDict):

@@ -104,6 +104,21 @@ def test_a_script_that_changes_in_the_queue_gives_no_verdict_and_a_module_gives_
     assert done.by("scenario") == {"edited": "error", "renamed": "error", "importing": "pass"}
     assert "bare was edited after" in done.results[0]["reason"] and "gone.py isn't on n" in done.results[1]["reason"]
     assert "default/importing" in done.err.partition("may read have changed")[0].rpartition("Files that")[2]
+    assert "may read have changed" in on_slurm.cumatrix("collect").err
+    on_slurm.cumatrix("report", "--format=json", "--out=report.json")
+    assert "may read have changed" in on_slurm.cumatrix("report", "report.json", "--format=markdown").out
+    assert "may read have changed" in " ".join(on_slurm.cumatrix("report", "--format=html").err.split())
+    assert "may read have changed" in (on_slurm.folder / "reports/site/index.html").read_text()
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_cancelled_run_keeps_a_warning_only_if_a_module_changed(on_slurm, edited):
+    on_slurm.matrix("scenarios: {s: {script: s.py}}", s="import beside", beside="")
+    on_slurm.run("--detach", "--sbatch=--hold", "--out=held")
+    on_slurm.write("beside.py", "EDITED = True" * edited)
+    cancelled, report = on_slurm.cumatrix("cancel", "held"), on_slurm.cumatrix("report", "held", "--format=markdown")
+    assert (cancelled.status, "may read have changed" in cancelled.err) == (0, edited)
+    assert report.out.startswith("# Compatibility report") and ("## Warnings" in report.out) == edited
 
 
 def test_a_job_of_an_earlier_run_at_the_same_path_cant_give_this_ones_result(on_slurm, gates, cluster):
