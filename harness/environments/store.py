@@ -68,6 +68,11 @@ class Store(Shelf):
             self._surveyed[key] = found
         return found
 
+    def seal(self, environment: Environment, thoroughly: bool) -> str | None:
+        if (sealed := super().seal(environment, thoroughly)) is None and thoroughly:
+            self._surveyed.clear()  # Another run may sweep the damaged folder away before `assemble` sees it.
+        return sealed
+
     def python(self, environment: Environment) -> Path:
         """The bare interpreter, for installers. It isn't surveyed again for each package."""
         interpreter = environment.interpreter

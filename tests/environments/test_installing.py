@@ -83,6 +83,25 @@ def test_a_write_into_the_environment_is_an_error_and_reaches_no_other_result(pr
     assert project.run("-k", "reader", "--fresh").status == 0
 
 
+def test_a_damaged_package_is_installed_again_though_its_environment_was_swept_away(project, index, tmp_path):
+    """Another run on the same cache deletes an environment that was found damaged."""
+    index.publish("brittle", "1.0.0")
+    once = f"""
+        import brittle, os, shutil, sys
+        assert not hasattr(brittle, "BROKEN")
+        if not os.path.exists("{tmp_path}/done"):
+            os.mkdir("{tmp_path}/done")
+            with open(brittle.__file__, "a") as file:
+                file.write("BROKEN = 1")
+            shutil.rmtree(sys.prefix)
+            sys.exit(1)
+    """
+    project.matrix("matrix: {brittle: 1.0.0}", s=once)
+    done = project.run()
+    assert done.by("scenario") == {"s": "pass"}
+    assert "brittle 1.0.0 was changed in the cache" in done.err
+
+
 def test_an_environment_that_lost_its_interpreter_between_runs_is_made_again(project, index, cache):
     index.publish("maimed", "1.0.0")
     project.matrix("matrix: {maimed: 1.0.0}", s="import maimed")
