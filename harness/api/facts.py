@@ -1,6 +1,5 @@
 """Gathering the facts that a run records beside its results, so that a report needs nothing but the run's folder."""
 
-import ast
 import dataclasses
 import functools
 import os
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from harness import __version__
+from harness.api import scenario_facts
 from harness.environments.environment import Environment, Pin
 from harness.gpus.available import AvailableGpus
 from harness.jobs.job import Job
@@ -38,7 +38,6 @@ from harness.system import disk
 
 # Ours, GitHub's and GitLab's. The jobs of one pipeline share these, and so does a job that is run again.
 _BATCH_VARIABLES = ("CUMATRIX_BATCH", "GITHUB_RUN_ID", "CI_PIPELINE_ID")
-_LONGEST_DESCRIPTION = 300
 
 
 def gather(
@@ -55,10 +54,12 @@ def gather(
     suites = {planned.suite.name: planned.suite for planned in cells}
     scenario_names = _selected_scenarios(cells, jobs)
     descriptions = {}
+    settings = {}
     for suite_name, names in scenario_names.items():
         scenarios = suites[suite_name].scenarios
         source = suites[suite_name].source or file.folder
-        descriptions[suite_name] = {name: _describe_script(source, scenarios[name].script) for name in names}
+        descriptions[suite_name] = {name: scenario_facts.description(scenarios[name], source) for name in names}
+        settings[suite_name] = {name: scenario_facts.setting(scenarios[name]) for name in names}
     environments = sorted({job.environment for job in jobs if job.environment}, key=lambda environment: environment.id)
 
     return RunFacts(
@@ -84,6 +85,7 @@ def gather(
         private=_private_facts(session, jobs),
         suites=scenario_names,
         about=descriptions,
+        settings=settings,
         plan=[_cell_plan(planned) for planned in cells],
         consecutive=session.planner.consecutive(suites.values()),
         environments=_environment_facts(environments),
@@ -103,18 +105,6 @@ def _selected_scenarios(cells: Sequence[PlannedCell], jobs: Sequence[Job]) -> di
         if suite.name not in names:
             names[suite.name] = [name for name in suite.scenarios if (suite.name, name) in selected]
     return names
-
-
-def _describe_script(folder: Path, script: str | None) -> str:
-    """Return the first paragraph of a script's docstring."""
-    if script is None:
-        return ""
-    try:
-        docstring = ast.get_docstring(ast.parse((folder / script).read_bytes())) or ""
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return ""
-    first_paragraph = docstring.partition("\n\n")[0]
-    return " ".join(first_paragraph.split())[:_LONGEST_DESCRIPTION]
 
 
 def _shard_facts(shard: Shard) -> ShardFacts | None:

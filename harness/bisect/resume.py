@@ -74,7 +74,8 @@ class SavedObservations:
         with contextlib.suppress(TooManyFiles):
             project = target.cell.project
             self._inputs = tracker.before(target.scenario, target.folder, project.folder if project else None)
-        self._conditions = disk.digest([target.scenario.model_dump(), machine, self._inputs and self._inputs.digest])
+        keys = target.scenario.model_dump(exclude={"description", "stand_in"})
+        self._conditions = disk.digest([keys, machine, self._inputs and self._inputs.digest])
 
     def load(self, environment: Environment) -> list[Observation]:
         """Read the runs that were saved for this environment. A damaged file is as good as none."""

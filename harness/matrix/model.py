@@ -231,6 +231,10 @@ class Scenario(Keys):
         default=(), description="Rules for where it is expected to fail. With `test`, for single tests."
     )
     source: str | None = None
+    description: str | None = Field(default=None, description="What it checks. By default, its script's docstring.")
+    stand_in: str | None = Field(
+        default=None, description="What it puts in place of the system that it is about. Reports mark its results."
+    )
 
     @model_validator(mode="after")
     def _check_that_it_runs_one_thing(self) -> Self:

@@ -78,6 +78,7 @@ def _public_facts(run: Run, scrub: _Scrub) -> RunFacts:
         slurm=facts.slurm and SlurmFacts(nodes={}, warnings=list(map(scrub, facts.slurm.warnings or ()))),
         suites=facts.suites,
         about=_scrub_json(facts.about, scrub),
+        settings=_scrub_json(facts.settings, scrub),
         plan=[dataclasses.replace(cell, axes=_public_axes(cell.axes, scrub)) for cell in facts.plan],
         consecutive=facts.consecutive,
         environments=facts.environments,

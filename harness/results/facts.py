@@ -152,6 +152,19 @@ class PrivateFacts:
     cwd: str
 
 
+class Setting(TypedDict, total=False):
+    """What is particular about the machine that a scenario asks for. Most scenarios have none of these."""
+
+    stand_in: str
+    """What it puts in place of the system that it is about."""
+    driver: str
+    """`stub` or `shadowed`, where NVIDIA's link stub loads in the driver's place."""
+    card: str
+    """The card that it needs, by `gpus.model` or for MIG."""
+    capability: str
+    """That card's compute capability."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class CellPlan:
     """A cell that the run, or another shard of it, set out to run."""
@@ -201,7 +214,9 @@ class RunDescription:
     suites: Mapping[SuiteName, Sequence[str]]
     """The selected scenarios of each suite, in the matrix file's order."""
     about: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """The first paragraph of each script's docstring, by suite and scenario."""
+    """What each scenario checks, by suite and scenario."""
+    settings: Mapping[str, Mapping[str, Setting]] = field(default_factory=dict)
+    """By suite and scenario."""
     plan: Sequence[CellPlan] = ()
     """The cells of every shard."""
     consecutive: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)

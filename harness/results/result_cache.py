@@ -30,7 +30,7 @@ from harness.system.paths import short_path
 FOLDER = "results"
 
 # These don't change what happens when a job runs. All else is in the key, so that a new field can't be forgotten.
-_SCENARIO_KEYS_LEFT_OUT = {"known_bad", "when", "source"}
+_SCENARIO_KEYS_LEFT_OUT = {"known_bad", "when", "source", "description", "stand_in"}
 _JOB_FIELDS_LEFT_OUT = {"order", "label", "aliases", "known_bad", "known_tests", "repeat", "shard"}
 
 

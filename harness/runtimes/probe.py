@@ -27,7 +27,7 @@ Report = dict[str, Any]
 _SCRIPT = "probe.py"
 _TIMEOUT_SECONDS = 600
 _NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
-_KEYS_FOR_RESULTS = ("python", "torch", "cuda", "builds")
+_KEYS_FOR_RESULTS = ("python", "torch", "cuda", "architectures", "builds")
 _KEYS_FROM_IMPORTING_TORCH = ("torch", "cuda", "architectures")
 
 
