@@ -16,9 +16,9 @@ from tests.world.project import finish
 ROOT = disk.PACKAGE.parent
 
 PIPELINE = """
-    __init__ __version__ errors reasons system progress incell frameworks matrix environments runtimes
-    environments.compile gpus simulator selftest jobs execution scheduling results init doctor workspace session
-    scheduling.slurm.node scheduling.slurm.peer scheduling.slurm.survey bisect reporting api cli __main__
+    __init__ __version__ errors reasons system progress incell frameworks matrix known_faults environments
+    runtimes environments.compile gpus simulator selftest jobs execution scheduling results init doctor workspace
+    session scheduling.slurm.node scheduling.slurm.peer scheduling.slurm.survey bisect reporting api cli __main__
 """.split()  # noqa: SIM905
 
 

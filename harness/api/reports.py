@@ -3,14 +3,17 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.api import arguments
 from harness.api.arguments import Strings, StrPath, Where
 from harness.errors import BadInput, Fault
+from harness.known_faults import catalogue
+from harness.known_faults.catalogue import KnownFault
 from harness.progress import Progress, and_more
 from harness.reporting import output, wording
+from harness.reporting.formats import ReportFormat
 from harness.reporting.plain_text import paragraph
 from harness.results import compare as comparing
 from harness.results import judge, missing, reading
@@ -98,6 +101,7 @@ def report(
     suites: Strings | None = None,
     where: Where | None = None,
     check: bool = False,
+    faults: StrPath | None = None,
     file: StrPath | None = None,
     progress: bool | Progress = False,
 ) -> RenderedReport:
@@ -108,6 +112,7 @@ def report(
     """
     report_format = output.format_named(format)
     matrix_folder = _matrix_folder(file)
+    own_faults = _own_faults(faults, report_format)
     if isinstance(runs, Run | str | os.PathLike):
         runs = [runs]
 
@@ -118,6 +123,7 @@ def report(
         inputs.add_named(runs, matrix_folder)
     selected = narrow(inputs.runs, arguments.strings("suites", suites), arguments.where_options(where))
     merged = output.merge_for(report_format, selected, inputs.left_out)
+    merged = replace(merged, own_faults=own_faults)
     for gap in merged.gaps:
         inputs.warn(wording.missing_results(gap), wrap=True)
     for warning in wording.warnings(merged):
@@ -126,6 +132,16 @@ def report(
     destination = None if out is None else Path(out)
     product = output.produce(merged, report_format, out=destination, matrix_folder=matrix_folder, sources=inputs.paths)
     return RenderedReport(product.text, product.files, inputs.warnings, _exit_status(merged, check))
+
+
+def _own_faults(path: StrPath | None, report_format: ReportFormat) -> dict[str, KnownFault]:
+    if path is None:
+        return {}
+    if report_format != ReportFormat.html:
+        raise BadInput("--faults explains failures on the site. Add --format html, or leave it out.")
+    if not os.path.isfile(path):
+        raise BadInput(f"--faults: there is no file {os.fspath(path)}. Name a YAML file of faults.")
+    return catalogue.read(Path(path))
 
 
 @dataclass

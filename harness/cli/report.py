@@ -27,6 +27,9 @@ def report(
         Option(metavar="PATH", help="A file; for html or badges, a folder.", show_default="stdout; reports/site"),
     ] = None,
     check: Annotated[bool, Option("--check", help="Exit as one run with these results would.")] = False,
+    faults: Annotated[
+        Path | None, Option(metavar="FILE", help="The causes and cures of your own failures, for the site.")
+    ] = None,
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
@@ -53,6 +56,7 @@ def report(
             suites=suite,
             where=where,
             check=check,
+            faults=faults,
             file=file,
             progress=progress,
         )

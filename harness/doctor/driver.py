@@ -10,6 +10,7 @@ from harness.doctor.finding import Finding
 from harness.doctor.scripts import run_script
 from harness.gpus import discover
 from harness.gpus.discover import BrokenDriver, Gpu, Machine, uuid_digits
+from harness.known_faults import catalogue
 from harness.progress import counted
 from harness.runtimes import nvidia_driver
 
@@ -133,7 +134,7 @@ def _explain_cuda_error(cuda: CudaView, has_gpus: bool, libcuda: Path | None) ->
             "libcuda",
             found=f"{library} is NVIDIA's link stub, and it is loaded in the driver's place: "
             f"every call gives error {_STUB_LIBRARY_ERROR}.",
-            do="Take its folder off LD_LIBRARY_PATH, or unload the module that put it there. It is only for linking.",
+            do=catalogue.built_in()["link-stub"].cure,
         )
     if cuda.error_code in _DRIVER_MISMATCH_ERRORS:
         return Finding(
@@ -194,12 +195,8 @@ def _compare_cuda_with_nvml(machine: Machine, cuda_uuids: Sequence[str]) -> Iter
             "failed GPU.",
         )
     elif list(cuda_uuids) != nvml_uuids:
-        yield Finding(
-            "problem",
-            DEVICE_ORDER,
-            found="CUDA counts the fastest GPU first and nvidia-smi by PCI bus, so an index means another GPU to each.",
-            do=f"Set {DEVICE_ORDER}=PCI_BUS_ID.",
-        )
+        fault = catalogue.built_in()["device-order"]
+        yield Finding("problem", DEVICE_ORDER, found=f"{fault.title}. {fault.cause}", do=fault.cure)
 
 
 def _hides_all(setting: str) -> bool:

@@ -6,19 +6,19 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from harness.doctor.driver import VISIBLE_DEVICES, DriverReport
 from harness.doctor.finding import Finding
 from harness.doctor.scripts import run_script
 from harness.environments.existing import ExistingEnvironment
 from harness.frameworks import kernels, pytorch, tensorflow
+from harness.known_faults import catalogue
+from harness.known_faults.catalogue import DoctorCheck
 from harness.matrix import matcher, values
-from harness.matrix.document import Document
 from harness.matrix.file import built_in_builds
 from harness.matrix.model import Build
 from harness.progress import counted
-from harness.system import disk, processes
+from harness.system import processes
 
 _HOW_TO_FIND_A_TORCH = "`cumatrix plan` with a `cuda` axis shows which releases each CUDA has."
 _MAX_ERROR_LENGTH = 300
@@ -142,26 +142,23 @@ def _check_build(installed: ExistingEnvironment, name: str, build: Build) -> Fin
 
 
 def known_faults(installed: ExistingEnvironment, env: Mapping[str, str]) -> Iterator[Finding]:
-    """Yield the entries of images/faults.yaml that apply to an environment, in a shell with these variables."""
-    for fault in Document(disk.IMAGES / "faults.yaml").data["faults"]:
-        if _fault_applies(fault, installed, env):
-            first_package = next(iter(fault["when"][0]))
-            yield Finding(fault["level"], first_package, f"{fault['found']} ({fault['source']})", fault["do"])
+    """Yield the known faults that apply to an environment, in a shell with these variables."""
+    versions = {name: [version] for name, version in installed.versions.items()}
+    for fault in catalogue.built_in().values():
+        if fault.doctor is None:
+            continue
+        rules = fault.doctor.when or fault.affects
+        if any(matcher.matches(rule, versions) for rule in rules) and _is_triggered(fault.doctor, installed, env):
+            first_package = next(iter(rules[0]))
+            found = f'{fault.title}: "{fault.messages[0]}". {fault.cause} ({fault.source})'
+            yield Finding(fault.doctor.level, first_package, found, fault.cure)
 
 
-def _fault_applies(fault: Mapping[str, Any], installed: ExistingEnvironment, env: Mapping[str, str]) -> bool:
-    if not any(_is_installed(rule, installed) for rule in fault["when"]):
-        return False
-    for name, pattern in fault.get("variables", {}).items():
+def _is_triggered(check: DoctorCheck, installed: ExistingEnvironment, env: Mapping[str, str]) -> bool:
+    for name, pattern in check.variables.items():
         if not re.fullmatch(pattern, env.get(name, "")):
             return False
-    if "elsewhere" in fault:
-        program = shutil.which(fault["elsewhere"], path=env.get("PATH"))
+    if check.elsewhere:
+        program = shutil.which(check.elsewhere, path=env.get("PATH"))
         return program is not None and Path(program).parent.resolve() != Path(installed.path).parent.resolve()
     return True
-
-
-def _is_installed(specifiers: Mapping[str, str], installed: ExistingEnvironment) -> bool:
-    rule = {name: [specifier] for name, specifier in specifiers.items()}
-    facts = {name: [version] for name, version in installed.versions.items()}
-    return matcher.matches(rule, facts)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from harness.frameworks import pytorch
-from harness.reporting import table, wording
+from harness.reporting import legend, table, wording
 from harness.results.cells import CellResults
 from harness.results.judge import Result
 from harness.results.merge import Entry, Report
@@ -22,7 +22,7 @@ class Chip:
 
     entries: Sequence[Entry]
     label: str
-    """The GPUs and the runtime, as far as they need saying."""
+    """What it ran on."""
 
     @functools.cached_property
     def id(self) -> str:
@@ -66,6 +66,14 @@ class Remark(NamedTuple):
     reason: str
 
 
+class Description(NamedTuple):
+    """What a scenario checks, and what stands in for a part of the system that it is about."""
+
+    scenario: str
+    about: str
+    stand_in: str
+
+
 @dataclass(frozen=True)
 class Grid:
     """One suite: a row for each cell, and a column for each axis and each scenario."""
@@ -75,6 +83,7 @@ class Grid:
     scenarios: Sequence[str]
     rows: Sequence[Row]
     results: Sequence[Result]
+    descriptions: Sequence[Description]
 
     @property
     def priority(self) -> tuple[bool, bool]:
@@ -108,18 +117,25 @@ def _row(report: Report, cell: CellResults) -> Row:
         jobs[entry.result.scenario, entry.place].append(entry)
     chips: dict[str, list[Chip]] = {}
     for (scenario, _place), entries in jobs.items():
-        chips.setdefault(scenario, []).append(Chip(entries, report.label(entries[0])))
+        chips.setdefault(scenario, []).append(Chip(entries, ", ".join(legend.labels(report, entries))))
     return Row(cell, table.shown_axes(cell.representative.run, cell.representative.result), chips)
 
 
 def _grid(report: Report, suite: str, rows: Sequence[Row]) -> Grid:
     results = [entry.result for entry in report.suites[suite]]
-    present = {result.scenario for result in results}
+    newest = {}
+    for entry in sorted(report.suites[suite], key=lambda entry: entry.run.facts.started):
+        newest[entry.result.scenario] = entry
+    scenarios = [scenario for scenario in table.scenario_order(report.runs, suite) if scenario in newest]
+    descriptions = [
+        Description(name, newest[name].about, newest[name].setting.get("stand_in", "")) for name in scenarios
+    ]
     with_torch = any(pytorch.DISTRIBUTION in row.values for row in rows)
     return Grid(
         suite=suite,
         axes=table.columns([row.cell.axes for row in rows], with_torch),
-        scenarios=[scenario for scenario in table.scenario_order(report.runs, suite) if scenario in present],
+        scenarios=scenarios,
         rows=rows,
         results=results,
+        descriptions=[description for description in descriptions if description.about],
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from harness.frameworks import pytorch
+from harness.frameworks import kernels, pytorch
 from harness.matrix import values
 from harness.results.facts import Package
 from harness.results.merge import SIMULATED, CellKey, Entry, Report, cell_key
@@ -79,6 +79,16 @@ class CellResults:
                 return package["version"]
         return None
 
+    def serves(self, capability: str) -> bool:
+        """Say whether the cell is known to have kernels for a GPU. One with no torch asks nothing of it."""
+        if self.torch is None:
+            return True
+        return kernels.has_kernels_for(self._architectures, capability)
+
+    @property
+    def _architectures(self) -> Sequence[str]:
+        return (self.representative.result.probe or {}).get("architectures") or ()
+
     @property
     def age(self) -> tuple[Version, ...]:
         """A key that sorts newer cells last. The last axis counts most: people list the library under test last."""
@@ -113,6 +123,10 @@ class CellResults:
             caveats.append("Passed under Wine, which is not Windows.")
         if simulated_only:
             caveats.append(f"Passed on simulated GPUs only: {_distinct(simulated_only)}.")
+        cards = {entry.setting["card"]: entry.setting["capability"] for entry in passes if "card" in entry.setting}
+        for card, capability in cards.items():
+            if self._architectures and not self.serves(capability):
+                caveats.append(f"This torch finds a {card}, but has no kernels for one, so it can't compute there.")
         if skipped_scenarios:
             caveats.append(f"Skipped, so untested: {_distinct(skipped_scenarios)}.")
         if skipped_tests:

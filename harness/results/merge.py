@@ -6,7 +6,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from harness.known_faults.catalogue import KnownFault
 from harness.results import changes, compare, fail_on
+from harness.results.facts import Setting
 from harness.results.folder import Run
 from harness.results.judge import Result
 from harness.results.missing import Gap, find_gaps
@@ -49,6 +51,16 @@ class Entry:
         return cell_key(self.result.suite, self.result.axes)
 
     @property
+    def setting(self) -> Setting:
+        """What is particular about the machine that its scenario asks for."""
+        return self.run.facts.settings.get(self.result.suite, {}).get(self.result.scenario, {})
+
+    @property
+    def about(self) -> str:
+        """What its scenario checks. An old run may not say."""
+        return self.run.facts.about.get(self.result.suite, {}).get(self.result.scenario, "")
+
+    @property
     def last_conclusive(self) -> "Entry":
         """This entry or, if it is an `error` or a `skip`, the last one before it that wasn't."""
         entry = self
@@ -88,6 +100,8 @@ class Report:
     gaps: Sequence[Gap]
     left_out: Sequence[str] = ()
     """Why each run that couldn't be read is absent."""
+    own_faults: Mapping[str, KnownFault] = field(default_factory=dict)
+    """The publisher's own explanations of failures, by name."""
     _differences: compare.PackageDifferences = field(default_factory=compare.PackageDifferences)
 
     @functools.cached_property
@@ -112,6 +126,11 @@ class Report:
     def has_simulated_results(self) -> bool:
         """Whether any result that stands was got on simulated GPUs."""
         return any(result.gpus == SIMULATED for result in self.results)
+
+    @functools.cached_property
+    def concerns_gpus(self) -> bool:
+        """Whether any result had GPUs or CUDA, so that a reader might take the others to have had them too."""
+        return any(result.gpus != "none" or (result.probe or {}).get("cuda") for result in self.results)
 
     @functools.cached_property
     def failed_on(self) -> Mapping[str, int]:
@@ -161,12 +180,13 @@ class Report:
             parts.append(entry.place.gpus)
         if entry.result.nodes > 1:
             parts.append(describe_nodes(entry.result.nodes, entry.result.node_kind))
-        if self._has_several_runtimes or entry.place.runtime == WINE:
+        if self.has_several_runtimes or entry.place.runtime == WINE:
             parts.append(entry.place.runtime)
         return ", ".join(parts)
 
     @functools.cached_property
-    def _has_several_runtimes(self) -> bool:
+    def has_several_runtimes(self) -> bool:
+        """Whether results have to be told apart by their runtimes. Wine is always named, so it doesn't count."""
         return len({entry.place.runtime for entry in self.entries} - {WINE}) > 1
 
 

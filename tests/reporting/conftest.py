@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.reporting.browsing import browser, visit  # noqa: F401
 from tests.reporting.made_up import NASTY
 from tests.world.index import Index, torch_files
 from tests.world.project import Project

@@ -76,7 +76,7 @@ def test_markdown_has_regressions_first_and_keeps_text_as_text():
     assert "<b>" not in page
     assert "&lt;b&gt;a|b&lt;/b&gt;" in page
     assert "@someone" not in re.sub("<code.*?</code>", "", page, flags=re.DOTALL)
-    assert page.count("<sub>simulated</sub>") == 6
+    assert page.count("<sub>simulated</sub>") == page.count("<sub>not run on simulated GPUs</sub>") == 3
     for chip in ("unsupported", "ERROR", "FAIL", "1 pass, 1 FAIL, 1 xfail"):
         assert f"{chip}</td>" in page
 

@@ -1,29 +1,30 @@
-"""The data that the page's script, site.js, works from.
+"""The data that the page's scripts work from.
 
 A report may have 100,000 results, so the data is compact. Jobs and results are lists and not objects, text that repeats
 is a position in `strings`, and whatever is needed only after a click is a reference into a parcel.
 """
 
-from collections.abc import Hashable, Sequence
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.matrix import values
+from harness.known_faults.catalogue import KnownFault
 from harness.matrix.cells import describe
-from harness.reporting import constraints, next_commands, notes, wording
+from harness.reporting import next_commands, notes, wording
+from harness.reporting.diagnosis import Diagnoses
 from harness.reporting.grids import Grid, Row
-from harness.reporting.install import install_advice
+from harness.reporting.ranges import Range
+from harness.reporting.site import installs, versions
 from harness.reporting.site.parcels import PER_PARCEL, Parcels
-from harness.results.cells import CellResults
 from harness.results.folder import Run
 from harness.results.judge import Result
-from harness.results.merge import Entry, Report
-
-CONSTRAINTS = "constraints"
+from harness.results.merge import SIMULATED, Entry, Report, cell_key
 
 
 class _ResultData(NamedTuple):
-    """One result. site.js unpacks these fields by position."""
+    """One result. scripts/report.js unpacks these fields by position."""
 
     test: str | None
     outcome: int
@@ -35,10 +36,12 @@ class _ResultData(NamedTuple):
     detail: int
     log: int | None
     history: int | None
+    fault: int | None
+    range: int
 
 
 class _JobData(NamedTuple):
-    """One chip of a grid. site.js unpacks these fields by position."""
+    """One chip of a grid. scripts/report.js unpacks these fields by position."""
 
     id: str
     cell: int
@@ -53,10 +56,13 @@ class _JobReferences(NamedTuple):
 
 
 class Contents:
-    """Gathers a report's data. On the way, it writes the parcels and the constraints files into the site's folder."""
+    """Gathers a report's data. On the way, it writes the parcels and the files to download into the site's folder."""
 
-    def __init__(self, report: Report, site: Path) -> None:
+    def __init__(self, report: Report, diagnoses: Diagnoses, ranges: Iterable[Range], site: Path) -> None:
         self._report = report
+        self._diagnoses = diagnoses
+        self._fault_positions = {name: position for position, name in enumerate(diagnoses.faults)}
+        self._range_words = _words_by_failure(ranges)
         self._site = site
         self._parcels = Parcels(site)
         self._run_positions = {run: position for position, run in enumerate(report.runs)}
@@ -69,7 +75,9 @@ class Contents:
         rows = [row for grid in grids for row in grid.rows]
         oldest_first = sorted(rows, key=lambda row: row.cell.age)
         ranks = {row.cell: rank for rank, row in enumerate(oldest_first)}
-        cells = [self._cell(row) | {"rank": ranks[row.cell]} for row in rows]
+        names = versions.names_in(row.cell for row in rows)
+        capabilities = sorted(self._needed_capabilities())
+        cells = [self._cell(row, names, capabilities) | {"rank": ranks[row.cell]} for row in rows]
         jobs = []
         for position, row in enumerate(rows):
             jobs += self._jobs(row, position)
@@ -78,6 +86,8 @@ class Contents:
             "runs": list(map(_run_data, self._report.runs)),
             "cells": cells,
             "jobs": jobs,
+            "faults": [_fault_data(name, fault) for name, fault in self._diagnoses.faults.items()],
+            "spellings": versions.spellings(names),
             "strings": list(self._strings),
             "parcels": self._parcels.paths,
             "perParcel": PER_PARCEL,
@@ -86,27 +96,28 @@ class Contents:
     def _string(self, text: str) -> int:
         return self._strings.setdefault(text, len(self._strings))
 
-    def _cell(self, row: Row) -> dict[str, Any]:
+    def _needed_capabilities(self) -> set[str]:
+        """Return the capability of each card that a scenario or a fault calls for."""
+        needed = {fault.capability for fault in self._diagnoses.faults.values()}
+        for run in self._report.runs:
+            for settings in run.facts.settings.values():
+                needed.update(setting.get("capability") for setting in settings.values())
+        return set(filter(None, needed))
+
+    def _cell(self, row: Row, names: Sequence[str], capabilities: Sequence[str]) -> dict[str, Any]:
         cell = row.cell
         data: dict[str, Any] = {
             "suite": cell.suite,
             "axes": cell.axes,
             "name": describe({**cell.axes, **row.values}),
-            "torch": cell.torch,
-            "cuda": _cuda_variant(cell),
+            "versions": versions.of_cell(cell, names),
+            "libraries": versions.libraries_of(cell),
+            "serves": list(filter(cell.serves, capabilities)),
+            "disputed": bool(cell.failing_suites),
         }
         if cell.passed:
-            advice = install_advice(cell)
-            install = {"line": advice.command, "limits": advice.caveats, "constraints": self._write_constraints(cell)}
-            data["install"] = self._parcels.put("install", install)
+            data["install"] = self._parcels.put("install", installs.offer(cell, self._site))
         return data
-
-    def _write_constraints(self, cell: CellResults) -> str:
-        """Write a cell's constraints file, and return its path in the site."""
-        path = self._site / CONSTRAINTS / cell.suite / f"{cell.id}.txt"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(constraints.of_cell(cell) + "\n", encoding="utf-8")
-        return str(path.relative_to(self._site))
 
     def _jobs(self, row: Row, cell_position: int) -> list[_JobData]:
         jobs = []
@@ -140,22 +151,28 @@ class Contents:
             detail=references.detail,
             log=references.log,
             history=self._history(entry),
+            fault=self._fault_positions.get(self._diagnoses.names.get(entry, "")),
+            range=self._string(self._range_of(entry)),
         )
+
+    def _range_of(self, entry: Entry) -> str:
+        result = entry.result
+        if result.outcome != "fail":
+            return ""
+        return self._range_words.get((entry.cell, result.scenario, result.test, result.gpus), "")
 
     def _detail(self, entry: Entry) -> int:
         run = entry.run
         result = entry.result
-        rerun: Sequence[str]
-        if result.test is None:
-            rerun = [next_commands.rerun(run, result)]
-        else:
-            rerun = next_commands.rerun_around_test(run, result)
         # It becomes a link, so it must not be a `javascript:` address.
         is_web_address = result.source is not None and result.source.startswith(("https://", "http://"))
         detail = {
             "run": self._run_positions[run],
-            "rerun": rerun,
-            "about": run.facts.about.get(result.suite, {}).get(result.scenario),
+            "reruns": _reruns(run, result),
+            "about": entry.about,
+            "standIn": entry.setting.get("stand_in"),
+            "card": entry.setting.get("card"),
+            "capability": entry.setting.get("capability"),
             "source": result.source if is_web_address else None,
             "cached": result.cached,
             "loaded": _describe_probe(result),
@@ -212,13 +229,40 @@ def _run_data(run: Run) -> dict[str, Any]:
     }
 
 
-def _cuda_variant(cell: CellResults) -> str | None:
-    """Return a name such as `cu117`, from the cell's axis or else from the CUDA that it loaded."""
-    if values.CUDA in cell.axes:
-        return cell.axes[values.CUDA]
-    if cell.loaded_cuda:
-        return "cu" + "".join(cell.loaded_cuda)
-    return None
+def _fault_data(name: str, fault: KnownFault) -> dict[str, Any]:
+    shown = fault.model_dump(include={"title", "messages", "clues", "cause", "capability", "cure", "source"})
+    return shown | {"name": name, "affects": fault.affected}
+
+
+def _words_by_failure(ranges: Iterable[Range]) -> Mapping[Hashable, str]:
+    """Return the sentence of the range that covers each failure."""
+    words: dict[Hashable, str] = {}
+    for failing in ranges:
+        box = dict(failing.held)
+        if failing.axis:
+            box[failing.axis] = tuple(failing.fails)
+        tests: Sequence[str | None] = failing.tests
+        for point in itertools.product(*box.values()):
+            cell = cell_key(failing.suite, dict(zip(box, point, strict=True)))
+            for test in tests or [None]:
+                words[cell, failing.scenario, test, failing.gpus] = failing.words
+    return words
+
+
+def _reruns(run: Run, result: Result) -> list[tuple[str, Sequence[str]]]:
+    """Return each way to run a result again: where that is, and the command's parts on either side of `--test ID`."""
+
+    def command(wanted: Result) -> Sequence[str]:
+        if wanted.test is None:
+            return [next_commands.rerun(run, wanted)]
+        return next_commands.rerun_around_test(run, wanted)
+
+    if result.gpus != SIMULATED:
+        return [("", command(result))]
+    on_hardware = ("On your own GPUs:", command(dataclasses.replace(result, gpus="real")))
+    if result.outcome == "skip" and result.test is None:  # It would only be skipped again.
+        return [on_hardware]
+    return [("On simulated GPUs, as here, even if your machine has real ones:", command(result)), on_hardware]
 
 
 def _describe_probe(result: Result) -> str:

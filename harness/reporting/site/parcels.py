@@ -25,7 +25,7 @@ class _OpenParcel:
 
 
 class Parcels:
-    """Writes values into parcels, and hands out the references by which site.js finds them."""
+    """Writes values into parcels, and hands out the references by which the page finds them."""
 
     def __init__(self, site: Path) -> None:
         self._site = site

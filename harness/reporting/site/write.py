@@ -1,28 +1,47 @@
 """Writing the site's folder. An earlier site there is replaced, and nobody else's files are touched."""
 
 import hashlib
+import itertools
 import json
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
 from harness.errors import BadInput
 from harness.matrix import values
 from harness.matrix.cells import short
-from harness.reporting import badge, table, wording
+from harness.reporting import badge, legend, table, wording
+from harness.reporting.diagnosis import Diagnoses, diagnose
 from harness.reporting.grids import Chip, Grid, grids_of
-from harness.reporting.ranges import ranges_by_suite
-from harness.reporting.site import contents, parcels
+from harness.reporting.ranges import Range, ranges_by_suite
+from harness.reporting.site import contents, installs, parcels
 from harness.results.cells import by_cell
 from harness.results.merge import Entry, Report
 
 _TEMPLATES = Path(__file__).parent
 _INDEX = "index.html"
-_STATIC_FILES = ("site.css", "site.js")
+_STYLE = "site.css"
+_SCRIPT = "site.js"
+# The files of scripts/, each of which uses only those before it as it loads. A page that is opened from a folder can't
+# import modules, so they are joined.
+_SCRIPT_PARTS = (
+    "elements",
+    "report",
+    "versions",
+    "matching",
+    "search",
+    "install",
+    "advice",
+    "answers",
+    "grids",
+    "dialog",
+    "main",
+)
 _BADGES = "badges"
 _GENERATOR_TAG = b'<meta name="generator" content="cumatrix">'
 _HEAD_BYTES = 2_000
@@ -31,11 +50,11 @@ _STAMP_LENGTH = 10
 # How to tell a file of ours in each subfolder: a pattern for its name, a NUL, and the start of its content.
 _SIGNATURES = {
     parcels.FOLDER: rb"^\w+\.js\0cumatrix\.",
-    contents.CONSTRAINTS: rb"^[0-9a-f]{10}\.txt\0# ",
+    installs.CONSTRAINTS: rb"^[0-9a-f]{10}\.txt\0# ",
     _BADGES: rb'\.svg\0<svg [^>]*class="cumatrix"',
 }
 _SIGNATURE_BYTES = 200
-_TOP_LEVEL_NAMES = (*_SIGNATURES, *_STATIC_FILES, "data.js", _INDEX)
+_TOP_LEVEL_NAMES = (*_SIGNATURES, _STYLE, _SCRIPT, "data.js", _INDEX)
 
 
 def write(report: Report, folder: Path) -> list[Path]:
@@ -81,15 +100,21 @@ def _move_files(staging: Path, folder: Path) -> None:
 
 def _build(report: Report, site: Path) -> None:
     grids = grids_of(report, by_cell(report))
-    data = contents.Contents(report, site).gather(grids)
+    ranges = ranges_by_suite(report)
+    diagnoses = diagnose(report)
+    data = contents.Contents(report, diagnoses, itertools.chain(*ranges.values()), site).gather(grids)
     (site / "data.js").write_text(f"window.cumatrix={json.dumps(data, separators=(',', ':'))};\n")
-    for name in _STATIC_FILES:
-        shutil.copyfile(_TEMPLATES / name, site / name)
+    shutil.copyfile(_TEMPLATES / _STYLE, site / _STYLE)
+    scripts = [(_TEMPLATES / "scripts" / f"{name}.js").read_bytes() for name in _SCRIPT_PARTS]
+    (site / _SCRIPT).write_bytes(b"\n".join([b'"use strict";\n', *scripts]))
     badge.write_folder(report, site / _BADGES)
-    (site / _INDEX).write_text(_render_page(report, grids, site), encoding="utf-8", errors="replace")
+    page = _render_page(report, grids, ranges, diagnoses, site)
+    (site / _INDEX).write_text(page, encoding="utf-8", errors="replace")
 
 
-def _render_page(report: Report, grids: Sequence[Grid], site: Path) -> str:
+def _render_page(
+    report: Report, grids: Sequence[Grid], ranges: Mapping[str, Sequence[Range]], diagnoses: Diagnoses, site: Path
+) -> str:
     def stamp(name: str) -> str:
         """Add a file's digest to its address, so that a browser never uses a stale copy."""
         digest = hashlib.sha256((site / name).read_bytes()).hexdigest()
@@ -102,18 +127,29 @@ def _render_page(report: Report, grids: Sequence[Grid], site: Path) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["prose"] = _prose
+    chips = _chips_by_entry(grids)
+    labels = {label for chip in chips.values() for label in chip.label.split(", ")}
     return templates.get_template(_INDEX).render(
         report=report,
         grids=grids,
-        ranges_by_suite=ranges_by_suite(report),
-        chips=_chips_by_entry(grids),
+        ranges_by_suite=ranges,
+        faults=diagnoses.faults,
+        chips=chips,
         axes=_axis_values(grids),
-        labels=sorted(set(map(report.label, report.entries)) - {""}),
+        labels=sorted(labels - {""}),
+        legend=legend,
         short=short,
         stamp=stamp,
         summary=table.summary,
         wording=wording,
     )
+
+
+def _prose(text: str) -> Markup:
+    """Escape a text, and show as code what its `backticks` mark."""
+    parts = text.split("`")
+    return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 def _chips_by_entry(grids: Sequence[Grid]) -> dict[Entry, Chip]:

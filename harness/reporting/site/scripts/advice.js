@@ -1,0 +1,105 @@
+// Which versions to recommend: the way out of a failure, and the answer to "What should I install?".
+
+const hasPassed = (cell) => "install" in cell;
+
+/**
+ * Returns the cells in which a failed scenario or test passed on the same kind of machine, and whose torch can use the
+ * card that it needs. The nearest come first, and of equally near ones, the newest.
+ */
+function cellsThatPass(failure, capability) {
+  const { cell, scenario, on } = failure.job;
+  const isSameJob = (job) => job.scenario === scenario && job.cell.suite === cell.suite && job.on === on;
+  const passes = results.filter((other) => other.outcome === "pass" && other.test === failure.test && isSameJob(other.job));
+  const cells = distinct(passes.map((other) => other.job.cell));
+  const fitting = cells.filter((other) => !capability || other.serves.includes(capability));
+
+  const differs = (other, name) => other.versions[name] !== cell.versions[name];
+  const changedAxes = (other) => Object.keys(cell.axes).filter((axis) => other.axes[axis] !== cell.axes[axis]).length;
+  // Another CUDA may need another driver, and another torch is a larger step than another library.
+  return fitting.sort((a, b) =>
+    differs(a, "cuda") - differs(b, "cuda")
+    || differs(a, "torch") - differs(b, "torch")
+    || changedAxes(a) - changedAxes(b)
+    || b.rank - a.rank);
+}
+
+/** Says which versions avoid a failure. */
+async function wayOut(failure) {
+  const { capability, card } = await loadValue(failure.detail);
+  const cells = cellsThatPass(failure, capability ?? failure.fault?.capability);
+  const best = cells.find(hasPassed);
+  if (best) return installation(best);
+  if (cells.length) return aside(`It passes with ${cells[0].name}, but other scenarios of this suite don't.`);
+  if (failure.fault) return aside("No other versions that were run avoid it, so use the cure above.");
+  return aside(`It passed with no other versions that were run${card ? ` and that a ${card} can use` : ""}.`);
+}
+
+/** Returns the packages that the report varies, besides torch. */
+function libraries() {
+  return distinct(report.cells.flatMap((cell) => cell.libraries));
+}
+
+/** Answers "What should I install?" with the newest cell that passed with the reader's CUDA and torch. */
+function advice(state) {
+  const versions = [];
+  // Links may spell a CUDA as its variant, such as `cu117`.
+  const cuda = state.get("have-cuda")?.replace(/^cu(\d+)(\d)$/, "$1.$2");
+  if (cuda) versions.push({ names: ["cuda"], version: cuda });
+  if (state.get("have-torch")) versions.push({ names: ["torch"], version: state.get("have-torch").split("+")[0] });
+  const purpose = state.get("for");
+  if (!versions.length && !purpose && report.cells.some((cell) => cell.versions.cuda || cell.versions.torch)) {
+    return [aside("Choose what you have, and get the newest versions that passed with it.")];
+  }
+
+  const named = versions.map(nameVersion).join(" with ");
+  const matching = report.cells.filter((cell) => hasAllVersions(cell, versions));
+  if (!matching.length) return [paragraph(`${named} wasn't run.`), versions.map(whatRanWith)];
+  const candidates = matching.filter((cell) => !purpose || cell.suite === purpose || cell.libraries.includes(purpose));
+  const others = distinct(matching.filter(hasPassed).flatMap((cell) => cell.libraries));
+  const elsewhere = others.length > 0 && aside(`With it, something passed for: ${others.join(", ")}.`);
+  if (!candidates.length) return [paragraph(`${named || "Something"} was run, but not for ${purpose}.`), elsewhere];
+
+  const passed = candidates.filter(hasPassed);
+  if (!passed.length) {
+    const seen = link({ q: [...versions.map(nameVersion), purpose ?? ""].join(" ").trim() }, "See what happened");
+    return [paragraph("That was run, but nowhere did all of its scenarios pass. ", seen, "."), elsewhere];
+  }
+  const best = newest(passed, purpose);
+  return [whenLoaded(() => installation(best)), !purpose && others.length > 1 && elsewhere];
+}
+
+/** Says what one of the reader's two versions was run with. */
+function whatRanWith(asked) {
+  const other = asked.names[0] === "cuda" ? "torch" : "cuda";
+  const partners = versionsIn(report.cells.filter((cell) => hasVersion(cell, asked)), other);
+  const listed = nameVersion({ names: [other], version: partners.join(", ") });
+  return partners.length > 0 && aside(`${nameVersion(asked)} was run with ${listed}.`);
+}
+
+/** Returns the cell to recommend. One that fails in no other suite, and that has more to show for itself, comes first. */
+function newest(cells, library) {
+  const compare = (a, b, name) => byVersion(b.versions[name] ?? "", a.versions[name] ?? "");
+  return [...cells].sort((a, b) =>
+    a.disputed - b.disputed
+    || compare(a, b, library)
+    || compare(a, b, "torch")
+    || b.libraries.length - a.libraries.length
+    || b.rank - a.rank)[0];
+}
+
+/** Fills the menus of "What should I install?", and hides any that leaves no choice. */
+function fillMenus(form) {
+  const option = (value, label = value) => new Option(label, value);
+  const group = (label, values) => values.length > 1 && element("optgroup", { label }, values.map((value) => option(value)));
+  const suites = distinct(report.cells.map((cell) => cell.suite));
+  const choices = {
+    "have-cuda": versionsIn(report.cells, "cuda").map((release) => option(`cu${release.replace(".", "")}`, release)),
+    "have-torch": versionsIn(report.cells, "torch").map((version) => option(version)),
+    for: [group("library", libraries()), group("suite", suites.filter((suite) => !libraries().includes(suite)))],
+  };
+  for (const [name, options] of Object.entries(choices)) {
+    const select = form.elements[name];
+    select.append(...options.filter(Boolean));
+    select.parentNode.hidden = select.options.length < 2;
+  }
+}

@@ -1,0 +1,96 @@
+// What a search shows: for each fault, its cause, the versions that have it and its cure, and then the evidence.
+
+const MOST_OPEN = 3;
+const MOST_SHOWN = 12;
+const MOST_RANGES = 6;
+const HOW_IT_MATCHED = {
+  part: "This is like your text, but not the same error.",
+  log: "Your text is in the log of this failure, and may not be its cause.",
+};
+
+/** Returns the cause, the affected versions and the cure of a known fault. */
+function explanation(fault) {
+  return factList([
+    ["Cause", prose(fault.cause)],
+    ["Affects", prose(fault.affects.join("; "))],
+    ["Cure", element("strong", { className: "cure" }, prose(fault.cure))],
+    ["Reported", fault.source && outsideLink(fault.source)],
+  ]);
+}
+
+/** Says in which versions some results failed, and beside which they passed. */
+function rangesOf(listed) {
+  const sentences = distinct(listed.filter(({ range }) => range).map(({ job, range }) => `${job.scenario} ${range}`));
+  if (!sentences.length) sentences.push(...distinct(listed.map(({ job }) => job.cell.name || job.cell.suite)));
+  const more = sentences.length - MOST_RANGES;
+  const items = sentences.slice(0, MOST_RANGES).map((sentence) => element("li", {}, sentence));
+  return element("ul", { className: "ranges" }, items, more > 0 && element("li", {}, `and ${more} more`));
+}
+
+function answerBody({ fault, results: listed, how }) {
+  if (!listed.length) return [explanation(fault), aside("No scenario of this report reproduces it.")];
+  const sorted = [...listed].sort((a, b) => troubleFirst(a, b) || b.job.cell.rank - a.job.cell.rank);
+  const machines = distinct(listed.map(({ job }) => job.on)).filter(Boolean).join("; ");
+  const evidence = folded(
+    `Seen in ${counted(listed.length, "result")}${machines && ` (${machines})`}`,
+    legendFor(listed), fault.known && rangesOf(listed), resultList(sorted, true),
+  );
+  const caution = HOW_IT_MATCHED[how] && aside(HOW_IT_MATCHED[how]);
+  if (!fault.known) {
+    const cause = sorted[0].outcome === "error" ? "The harness or the machine failed." : "This report doesn't record one.";
+    const cure = sorted[0].outcome !== "error" && whenLoaded(() => wayOut(sorted[0]));
+    return [caution, factList([["Cause", cause], ["Affects", rangesOf(listed)], ["Cure", cure]]), evidence];
+  }
+  const avoidable = sorted.find((result) => cellsThatPass(result, fault.capability).some(hasPassed));
+  const install = avoidable && folded("Install versions that passed", whenLoaded(() => wayOut(avoidable)));
+  return [caution, explanation(fault), install, evidence];
+}
+
+/** One fault. Its body is made only when it is opened, since that may load parcels. */
+function answer(match, open) {
+  const title = element("h3", {}, match.fault.known ? match.fault.title : element("samp", {}, match.fault.title));
+  const card = element("details", { className: "answer", open }, element("summary", {}, title));
+  if (match.fault.known) card.dataset.fault = match.fault.name;
+  const makeBody = () => {
+    if (card.open && card.children.length === 1) card.append(element("div", {}, answerBody(match)));
+  };
+  card.ontoggle = makeBody;
+  makeBody();
+  return card;
+}
+
+/** Returns what to show under the search box. */
+function answers({ matches, versions, results: matched }) {
+  if (!matches.length && !matched.size) return nothingFound(versions);
+  const sameMessage = matches.filter(({ how }) => how === "message").length;
+  const openCount = Math.min(Math.max(sameMessage, 1), MOST_OPEN);
+  const cards = matches.slice(0, MOST_SHOWN).map((match, position) => answer(match, position < openCount));
+
+  const subject = versions.length && !sameMessage ? ` with ${versions.map(nameVersion).join(" and ")}` : "";
+  let summary = `${counted(matches.length, "fault")} and ${counted(matched.size, "result")}${subject}.`;
+  if (sameMessage > 1) summary += " This error has several causes, so check which is yours. The likeliest is first.";
+  if (matches.length > MOST_SHOWN) summary += ` These are the first ${MOST_SHOWN}.`;
+  const rows = matched.size > 0 && element("a", { href: "#results", className: "jump" }, "Go to the results");
+  return [element("p", { className: "aside", id: "found" }, summary, " ", rows), cards];
+}
+
+function nothingFound(versions) {
+  const neverRun = versions.filter((asked) => !report.cells.some((cell) => hasVersion(cell, asked)));
+  const notes = neverRun.slice(0, MOST_OPEN).map((asked) => {
+    const run = versionsIn(report.cells, asked.names[0]);
+    return aside(`${nameVersion(asked)} wasn't run. These were: ${run.join(", ")}.`);
+  });
+  return [element("p", { id: "found" }, "Nothing in this report matches that."), notes];
+}
+
+/** Offers the report's commonest errors, so that a reader sees what a search is for. */
+function commonErrors() {
+  const counts = new Map();
+  for (const { outcome, reason, fault } of results) {
+    const error = fault?.messages[0] ?? errorsIn(reason)[0];
+    if (outcome === "fail") counts.set(error, (counts.get(error) ?? 0) + 1);
+  }
+  const commonest = [...counts].sort((a, b) => b[1] - a[1]).slice(0, MOST_OPEN);
+  const items = commonest.map(([error]) => element("li", {}, link({ q: error }, element("code", {}, error))));
+  return [aside("A whole traceback is fine. It stays in your browser."), element("ul", { className: "common" }, items)];
+}

@@ -1,0 +1,51 @@
+// Reading names and versions as people write them: `CUDA 11.6`, `cu116`, `pytorch_lightning==1.8.6`, `PyTorch v1.13`.
+
+const withoutSeparators = (name) => name.toLowerCase().replace(/[-_. ]/g, "");
+
+/** Finds the names that this report has versions of, each followed by a version. */
+const versionPattern = remembered(() => {
+  const longestFirst = Object.keys(report.spellings).sort((a, b) => b.length - a.length);
+  const names = longestFirst.map((spelling) => [...spelling].join("[-_. ]?"));
+  const between = "(?:[ \\t:=_-]|version|v|\\(e\\.g\\.[^)]*\\))*";
+  const version = "\\d+(?:\\.\\d+)*(?:\\.?(?:a|b|rc|post|dev)\\d+)?";
+  return new RegExp(`(?<![\\w-])(${names.join("|")})${between}(${version})(?:\\.[x*])?`, "gi");
+});
+
+/** Splits a text into the versions that it names, and the rest. */
+function readVersions(text) {
+  const versions = [];
+  const rest = text.replace(versionPattern(), (written, spelling, number) => {
+    const names = report.spellings[withoutSeparators(spelling)];
+    const version = names[0] === "cuda" ? cudaRelease(number) : number;
+    if (!version) return written;
+    versions.push({ names, version });
+    return " ";
+  });
+  return { versions, rest };
+}
+
+/** Returns `11.6` for `116`, `11.6` or `11.6.55`. A device's number, as in `cuda:0`, gives nothing. */
+function cudaRelease(number) {
+  if (/^\d{3}$/.test(number)) return `${number.slice(0, 2)}.${number[2]}`;
+  return number.match(/^(\d\d|\d(?=\.))(\.\d+)?/)?.[0];
+}
+
+/** Says whether a version is the one that was written, or in that series: 1.8.6 is a 1.8, and 1.11 is no 1.1. */
+function isVersion(version, written) {
+  if (!version) return false;
+  return `${version}.0.0.`.startsWith(`${written}.`);
+}
+
+function hasVersion(cell, { names, version }) {
+  return names.some((name) => isVersion(cell.versions[name], version));
+}
+
+const hasAllVersions = (cell, versions) => versions.every((asked) => hasVersion(cell, asked));
+const inSeries = ({ names, version }) => ({ names, version: version.split(".").slice(0, 2).join(".") });
+const byVersion = (a, b) => a.localeCompare(b, "en", { numeric: true });
+const nameVersion = ({ names, version }) => `${names[0] === "cuda" ? "CUDA" : names[0]} ${version}`;
+
+/** Returns the versions of a package that some cells have, oldest first. */
+function versionsIn(cells, name) {
+  return distinct(cells.map((cell) => cell.versions[name])).filter(Boolean).sort(byVersion);
+}
