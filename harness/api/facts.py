@@ -9,10 +9,10 @@ import tempfile
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from harness import __version__
-from harness.api import scenario_facts
+from harness.api import install_facts, scenario_facts
 from harness.environments.environment import Environment, Pin
 from harness.gpus.available import AvailableGpus
 from harness.jobs.job import Job
@@ -89,7 +89,7 @@ def gather(
         plan=[_cell_plan(planned) for planned in cells],
         consecutive=session.planner.consecutive(suites.values()),
         environments=_environment_facts(environments),
-        recipes=_recipes(environments),
+        recipes=install_facts.recipes(cells, environments),
     )
 
 
@@ -156,6 +156,8 @@ def _cell_plan(planned: PlannedCell) -> CellPlan:
         scenarios=list(selected),
         unselected=[name for name in possible if name not in selected],
         shard=planned.shard,
+        as_of=planned.cell.as_of.isoformat() if planned.cell.as_of else None,
+        requested=install_facts.requested(planned),
     )
 
 
@@ -169,18 +171,3 @@ def _environment_facts(environments: Sequence[Environment]) -> dict[str, Environ
         packages = [describe(pin, layer.role) for layer in environment.layers for pin in layer.pins]
         described[environment.id] = {"packages": packages}
     return described
-
-
-def _recipes(environments: Sequence[Environment]) -> dict[str, Any]:
-    recipes = {}
-    for environment in environments:
-        for pin in environment.pins:
-            if pin.recipe:
-                recipes[pin.recipe.id] = {
-                    "tools": [tool.as_json() for tool in pin.recipe.tools],
-                    "bound": [package.as_json() for package in pin.recipe.bound],
-                    "wheels": [wheel.as_json() for wheel in pin.recipe.wheels],
-                    "env": dict(pin.recipe.env),
-                    "check": pin.recipe.check,
-                }
-    return recipes

@@ -10,9 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from harness.reporting.scrubber import Scrubber
-from harness.results.facts import Device, GpuFacts, MachineFacts, RunFacts, RuntimeFacts, SlurmFacts
+from harness.results.facts import (
+    BuildPackage,
+    Device,
+    GpuFacts,
+    MachineFacts,
+    RecipeFacts,
+    RunFacts,
+    RuntimeFacts,
+    SlurmFacts,
+)
 from harness.results.folder import Run
 from harness.results.judge import Result
+from harness.system.secrets import MASK, looks_secret
 from harness.system.text import plain
 
 _Scrub = Callable[[str], str]
@@ -81,7 +91,27 @@ def _public_facts(run: Run, scrub: _Scrub) -> RunFacts:
         settings=_scrub_json(facts.settings, scrub),
         plan=[dataclasses.replace(cell, axes=_public_axes(cell.axes, scrub)) for cell in facts.plan],
         consecutive=facts.consecutive,
+        recipes={key: _public_recipe(recipe, scrub) for key, recipe in (facts.recipes or {}).items()},
         environments=facts.environments,
+    )
+
+
+def _public_recipe(recipe: RecipeFacts, scrub: _Scrub) -> RecipeFacts:
+    """Keep what a reader needs to compile the package."""
+    env = {name: MASK if looks_secret(name, value) else scrub(value) for name, value in recipe["env"].items()}
+    return RecipeFacts(
+        tools=list(map(_without_file, recipe["tools"])),
+        requested=recipe.get("requested", [tool["name"] for tool in recipe["tools"]]),
+        bound=list(map(_without_file, recipe["bound"])),
+        wheels=list(map(_without_file, recipe["wheels"])),
+        env=env,
+        check=scrub(recipe["check"]),
+    )
+
+
+def _without_file(package: BuildPackage) -> BuildPackage:
+    return BuildPackage(
+        name=package["name"], version=package["version"], build=package["build"], source=package["source"]
     )
 
 

@@ -51,6 +51,28 @@ class EnvironmentFacts(TypedDict):
     packages: list[Package]
 
 
+@with_config(ConfigDict(extra="allow"))
+class BuildPackage(TypedDict):
+    """A package that a source build needs. A run holds all of its pin, and a report only these keys."""
+
+    name: str
+    version: str
+    build: str
+    source: str
+
+
+class RecipeFacts(TypedDict):
+    """How a package was compiled."""
+
+    tools: list[BuildPackage]
+    requested: NotRequired[list[str]]
+    """The names of the tools that the build asks for. The others are their dependencies."""
+    bound: list[BuildPackage]
+    wheels: list[BuildPackage]
+    env: dict[str, str]
+    check: str
+
+
 class _SomeEnvironments(TypedDict):
     environments: Mapping[str, EnvironmentFacts]
 
@@ -177,6 +199,13 @@ class CellPlan:
     unselected: Sequence[str] = ()
     """The scenarios that apply to this cell, but that the command line left out."""
     shard: int
+    as_of: UtcTime | None = None
+    requested: Sequence[str] | None = None
+    """The packages that it asks for by name. It is None unless they and `as_of` are enough to choose the others."""
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the cell as run.json holds it."""
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,6 +250,8 @@ class RunDescription:
     """The cells of every shard."""
     consecutive: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
     """For each axis, lists of releases that have no other release between them."""
+    recipes: Mapping[str, RecipeFacts] | None = None
+    """The source builds of the run's environments, by id."""
 
     @property
     def start_label(self) -> str:
@@ -241,8 +272,6 @@ class RunFacts(RunDescription):
 
     environments: Mapping[str, EnvironmentFacts]
     """The environments of this shard's jobs, by id."""
-    recipes: Mapping[str, Any] | None = None
-    """The locked source builds of those environments, by id. They are for the record: nothing reads them."""
 
     @staticmethod
     def from_json(document: Mapping[str, Any]) -> "RunFacts":
@@ -267,7 +296,7 @@ class RunFacts(RunDescription):
         document["gpus"] = self.gpus.as_json()
         document["slurm"] = self.slurm and self.slurm.as_json()
         document["private"] = self.private and vars(self.private)
-        document["plan"] = [vars(cell) for cell in self.plan]
+        document["plan"] = [cell.as_json() for cell in self.plan]
         for key in ("private", "recipes"):
             if document[key] is None:
                 del document[key]

@@ -30,6 +30,7 @@ def test_what_is_private_is_replaced(private, public):
 
 def test_a_published_run_names_no_gpu_node_host_folder_or_registry():
     gpu = Device(index=0, ordinal=0, uuid="GPU-d0", name="H100", capability="9.0")
+    build_variables = {"LICENSE_TOKEN": "inside", "SDK": "/data/me/project/sdk"}
     run = run_of(
         [result("fail", reason="node7 lost login3 in /data/me/project", node="node7", gpus="real")],
         file="/data/me/project/matrix.yaml",
@@ -39,7 +40,7 @@ def test_a_published_run_names_no_gpu_node_host_folder_or_registry():
             flags=["--account", "budget"], nodes={"node8": NodeFacts(None, [])}, warnings=["node8 is odd"]
         ),
         private=PrivateFacts({"/data/me/project": "."}, "login3", "/data/me/project"),
-        recipes={"id": {"env": {"FLAG": "inside"}}},
+        recipes={"id": {"tools": [], "bound": [], "wheels": [], "env": build_variables, "check": "import ext"}},
     )
     text = reports.report(run, format="json").text
     for private in ("GPU-d0", "node7", "node8", "login3", "/data/me", "registry.example", "budget", "inside"):

@@ -16,7 +16,7 @@ def test_the_facts_of_a_stored_run_are_written_back_key_for_key(folder):
     stored = json.loads((folder / "run.json").read_text())
     written = json.loads(reading.read(folder).render())
     del stored["results"], written["results"]
-    assert written == {"slurm": None, "fail_on": [], "partial_jobs": []} | stored
+    assert written == {"slurm": None, "fail_on": [], "partial_jobs": [], "settings": {}} | stored
 
 
 def test_the_facts_of_a_cluster_and_of_real_gpus_survive_a_round_trip():
