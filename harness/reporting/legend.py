@@ -40,8 +40,10 @@ def labels(report: Report, entries: list[Entry]) -> list[str]:
     """Say what one job ran on. `entries` are its results."""
     entry = entries[0]
     result = entry.result
+    if result.outcome == "unsupported" and result.gpus == "none":
+        return []
     # Beside `skip`, a machine's name alone would claim that something ran there.
-    if all(other.result.outcome in ("skip", "unsupported") for other in entries):
+    if all(other.result.outcome == "skip" for other in entries):
         if result.gpus == SIMULATED and result.reason_code in _NEEDS_HARDWARE:
             return [NOT_SIMULATED]
         if result.gpus == SIMULATED:

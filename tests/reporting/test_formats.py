@@ -77,8 +77,9 @@ def test_markdown_has_regressions_first_and_keeps_text_as_text():
     assert "&lt;b&gt;a|b&lt;/b&gt;" in page
     assert "@someone" not in re.sub("<code.*?</code>", "", page, flags=re.DOTALL)
     assert page.count("<sub>simulated</sub>") == page.count("<sub>not run on simulated GPUs</sub>") == 3
-    for chip in ("unsupported", "ERROR", "FAIL", "1 pass, 1 FAIL, 1 xfail"):
-        assert f"{chip}</td>" in page
+    assert "unsupported</td>" in page
+    for chip in ("ERROR", "FAIL", "1 pass, 1 FAIL, 1 xfail"):
+        assert f"{chip} <sub>CPU only</sub></td>" in page
 
 
 def test_markdown_fits_a_comment_and_says_what_it_left_out():

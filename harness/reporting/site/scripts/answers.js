@@ -12,9 +12,9 @@ const HOW_IT_MATCHED = {
 function explanation(fault) {
   return factList([
     ["Cause", prose(fault.cause)],
-    ["Affects", prose(fault.affects.join("; "))],
+    ["Affects", fault.affects.map((rule) => element("div", {}, prose(rule)))],
     ["Cure", element("strong", { className: "cure" }, prose(fault.cure))],
-    ["Reported", fault.source && outsideLink(fault.source)],
+    ["Bug report", fault.source && outsideLink(fault.source)],
   ]);
 }
 
@@ -68,7 +68,7 @@ function answers({ matches, versions, results: matched }) {
 
   const subject = versions.length && !sameMessage ? ` with ${versions.map(nameVersion).join(" and ")}` : "";
   let summary = `${counted(matches.length, "fault")} and ${counted(matched.size, "result")}${subject}.`;
-  if (sameMessage > 1) summary += " This error has several causes, so check which is yours. The likeliest is first.";
+  if (sameMessage) summary += " One message can have other causes, so check that the cause fits your case.";
   if (matches.length > MOST_SHOWN) summary += ` These are the first ${MOST_SHOWN}.`;
   const rows = matched.size > 0 && element("a", { href: "#results", className: "jump" }, "Go to the results");
   return [element("p", { className: "aside", id: "found" }, summary, " ", rows), cards];

@@ -49,11 +49,10 @@ function withVersionsIfAny(listed, versions) {
 }
 
 const cachedPhraseOf = remembered(phraseOf);
-const FILLERS = ["and", "with", "on"];
 
 /** Returns the results that have all the versions, and each other word in a reason or a name. */
 function resultsNamed({ versions, rest }) {
-  const words = rest.split(/[\s,]+/).filter((word) => tokensOf(word).length && !FILLERS.includes(word));
+  const words = rest.split(/[\s,]+/).filter((word) => tokensOf(word).length);
   if (!words.length && !versions.length) return [];
   const tests = words.map((word) => {
     const bareVersion = word.match(/^v?(\d+\.\d\S*)$/)?.[1];

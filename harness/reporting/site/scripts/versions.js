@@ -8,7 +8,8 @@ const versionPattern = remembered(() => {
   const names = longestFirst.map((spelling) => [...spelling].join("[-_. ]?"));
   const between = "(?:[ \\t:=_-]|version|v|\\(e\\.g\\.[^)]*\\))*";
   const version = "\\d+(?:\\.\\d+)*(?:\\.?(?:a|b|rc|post|dev)\\d+)?";
-  return new RegExp(`(?<![\\w-])(${names.join("|")})${between}(${version})(?:\\.[x*])?`, "gi");
+  const before = "(?<![\\w-])(?:(?:with|and|on|under) )?";
+  return new RegExp(`${before}(${names.join("|")})${between}(${version})(?:\\.[x*])?`, "gi");
 });
 
 /** Splits a text into the versions that it names, and the rest. */
