@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from harness.errors import Interrupted
 from harness.jobs.job import Job
 from harness.progress import Progress
-from harness.reporting import table
+from harness.reporting.progress_lines import ProgressLines
 from harness.results.folder import Run
 from harness.results.judge import Result
 from harness.results.recorder import Recorder
@@ -31,6 +31,7 @@ class Recording:
         self._progress = progress
         self._on_result = on_result
         self._on_suite = on_suite
+        self._lines = ProgressLines(recorder.jobs, progress.verbose)
         self._suites_told: set[str] = set()
         self._keyboard_interrupt: KeyboardInterrupt | None = None
 
@@ -38,6 +39,8 @@ class Recording:
     def results(self, stop_signal: StopSignal) -> Iterator[Callable[[Job, Sequence[Result]], None]]:
         """Yield the function that takes a job's results. A stop ends the block early, and is no error."""
         try:
+            for line in self._lines.at_the_start():
+                self._progress.say(line)
             with self._progress.task("Results", self._recorder.job_count) as set_completed:
 
                 def add(job: Job, results: Sequence[Result]) -> None:
@@ -76,12 +79,11 @@ class Recording:
             self._on_suite(self._recorder.so_far, job.suite)
 
     def _show_progress(self, job: Job, results: Sequence[Result]) -> None:
-        verbose = self._progress.verbose
-        if not job.refusal and (verbose or not results[0].cached):
-            self._progress.say(f"[{self._recorder.jobs_ended}/{self._recorder.job_count}] {table.line(results)}")
+        for line in self._lines.for_job(job, results):
+            self._progress.say(line)
 
         unexpected = [result for result in results if not result.expected]
-        if verbose and unexpected:
+        if self._progress.verbose and unexpected:
             log = self._recorder.so_far.excerpt(unexpected[0].log, passed=False) or ""
             last_lines = log.splitlines()[-_VERBOSE_LOG_LINES:]
             self._progress.say("\n".join(f"  | {line}" for line in last_lines))

@@ -130,7 +130,10 @@ def report(
         inputs.warn(warning, wrap=True)
 
     destination = None if out is None else Path(out)
-    product = output.produce(merged, report_format, out=destination, matrix_folder=matrix_folder, sources=inputs.paths)
+    verbose = inputs.progress is not None and inputs.progress.verbose
+    product = output.produce(
+        merged, report_format, out=destination, matrix_folder=matrix_folder, sources=inputs.paths, verbose=verbose
+    )
     return RenderedReport(product.text, product.files, inputs.warnings, _exit_status(merged, check))
 
 

@@ -6,7 +6,8 @@ from harness.api.recording import OnSuite
 from harness.cli.options import RunFormat
 from harness.jobs.shards import Shard
 from harness.progress import Progress, counted
-from harness.reporting import table
+from harness.reporting import last_lines, table
+from harness.reporting.next_commands import NO_DEFAULTS, Defaults
 from harness.reporting.plain_text import paragraph
 from harness.results.folder import Run
 from harness.system import text
@@ -15,11 +16,11 @@ from harness.system.paths import short_path
 _DETACHED_JSON_FORMAT = 1
 
 
-def table_printer(form: RunFormat, progress: Progress) -> OnSuite | None:
+def table_printer(form: RunFormat, progress: Progress, defaults: Defaults = NO_DEFAULTS) -> OnSuite | None:
     """Return a function that prints each suite's table as it is ready, if tables were asked for."""
     if form != RunFormat.table:
         return None
-    return lambda run, suite: progress.show("\n" + table.suite(run, suite))
+    return lambda run, suite: progress.show("\n" + table.suite(run, suite, defaults, progress.verbose))
 
 
 def show_detached_run(run: Run, form: RunFormat, progress: Progress) -> None:
@@ -53,7 +54,17 @@ def show_run(run: Run, form: RunFormat, progress: Progress) -> None:
     print_footer = progress.show if form == RunFormat.table else progress.say
     if run.suites_left_out:
         print_footer(paragraph(f"Not run by default: {', '.join(run.suites_left_out)}. Pass --all, or --suite NAME."))
-    print_footer(table.summary(run.results, run.failed_on))
+    if form == RunFormat.table:
+        for line in last_lines.skip_reasons(run.results, tables=len(run.suite_names)):
+            progress.show(line)
+        if run.stored and not progress.verbose:
+            command = shlex.join(["cumatrix", "report", "-v", short_path(run.folder)])
+            for line in last_lines.more_detail(run.results, command):
+                progress.show(line)
+    else:
+        for line in last_lines.skip_reasons(run.results, tables=0):
+            progress.warn(line)  # Even with --quiet, or a run of skips would look like a success.
+    print_footer(last_lines.totals(run.results, run.failed_on))
 
 
 def _coverage_warnings(run: Run) -> list[str]:

@@ -94,7 +94,13 @@ def run(
     """
     from harness.api import run as api
     from harness.cli import output
+    from harness.reporting.next_commands import Defaults
 
+    defaults = Defaults(
+        where=not where and failed is None,
+        runtime=runtime == RuntimeName.auto and not base_image,
+        gpus=gpus == "auto" and not strict,
+    )
     slurm = options.slurm_settings(on_slurm, partition, account, gpu_type, time, sbatch)
     with options.progress(context) as progress:
         finished = api.run(
@@ -121,7 +127,8 @@ def run(
             detach=detach,
             out=out,
             progress=progress,
-            on_suite=None if detach else output.table_printer(form, progress),  # Its output is the folder alone.
+            # A detached run's output is its folder alone.
+            on_suite=None if detach else output.table_printer(form, progress, defaults),
         )
         if detach and not finished.facts.finished:
             output.show_detached_run(finished, form, progress)

@@ -11,6 +11,7 @@ some of the formats, which `RunFormat` in cli/options.py lists.
 """
 
 import enum
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,14 +47,14 @@ class Renderer:
     """Whether secrets, private folders and host names are taken out first. Anything that gets published needs it."""
 
 
-def renderer_for(report_format: ReportFormat) -> Renderer:
-    """Return the renderer of a format."""
+def renderer_for(report_format: ReportFormat, verbose: bool = False) -> Renderer:
+    """Return the renderer of a format. Only the table has more to say when `verbose`."""
     # Imported here for start-up time: `cumatrix --help` imports this module for the formats' names.
     from harness.reporting import badge, constraints, json_report, junit, markdown, terminal
     from harness.reporting.site import write as site
 
     renderers = {
-        ReportFormat.table: Renderer(render=terminal.render, redacted=False),
+        ReportFormat.table: Renderer(render=functools.partial(terminal.render, verbose=verbose), redacted=False),
         ReportFormat.markdown: Renderer(render=markdown.render),
         ReportFormat.json: Renderer(render=json_report.render),
         ReportFormat.junit: Renderer(render=junit.render),

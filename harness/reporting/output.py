@@ -52,10 +52,16 @@ def render_run(run: Run, format_name: str) -> str:
 
 
 def produce(
-    report: Report, report_format: ReportFormat, *, out: Path | None, matrix_folder: Path, sources: Sequence[Path]
+    report: Report,
+    report_format: ReportFormat,
+    *,
+    out: Path | None,
+    matrix_folder: Path,
+    sources: Sequence[Path],
+    verbose: bool = False,
 ) -> Output:
     """Write the report to `out`, or with no `out` return its text. `sources` are the paths that it was read from."""
-    renderer = renderer_for(report_format)
+    renderer = renderer_for(report_format, verbose)
     try:
         if renderer.write_folder and out and out.suffix != renderer.suffix:
             return Output(files=renderer.write_folder(report, out))

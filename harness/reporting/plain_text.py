@@ -7,6 +7,7 @@ import tabulate
 
 from harness.matrix import values
 from harness.runtimes.names import WINE
+from harness.system.text import inert
 
 WIDTH = 100
 
@@ -45,6 +46,17 @@ def paragraph(text: str, indent: int = 0) -> str:
         initial_indent=" " * indent,
         subsequent_indent=" " * (indent + 2),
         break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def fitted(text: str, indent: int = 0, hanging: int = 2) -> str:
+    """As `paragraph`, for what a scenario printed or named. Even a word is broken, if no line could hold it."""
+    return textwrap.fill(
+        inert(text),
+        WIDTH,
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + hanging),
         break_on_hyphens=False,
     )
 

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from harness.frameworks import pytorch
 from harness.matrix import values
-from harness.matrix.cells import describe, short
+from harness.matrix.cells import short
 from harness.progress import and_more, counted
-from harness.reporting import notes
+from harness.reporting import fault_notes, notes, skips
+from harness.reporting.next_commands import NO_DEFAULTS, Defaults
 from harness.reporting.plain_text import grid, paragraph
 from harness.results.folder import Run
 from harness.results.judge import OUTCOMES, VERDICTS, Result
@@ -31,21 +32,6 @@ def counts(results: Sequence[Result]) -> str:
     for word in sorted(tests, key=lambda word: (word != "pass", word)):
         parts.append(f"{tests[word]} {word}")
     return ", ".join(parts)
-
-
-def line(results: Sequence[Result]) -> str:
-    """Return the line of progress for a job that has ended."""
-    first = results[0]
-    text = f"{counts(results)}: {first.scenario} in {describe(first.axes) or first.suite}"
-    if first.gpus == "simulated":
-        text += " (simulated GPUs)"
-    if first.nodes > 1:
-        text += f" ({describe_nodes(first.nodes, first.node_kind)})"
-    if first.runtime == WINE:
-        text += " (wine)"
-    if first.cached:
-        text += " (cached)"
-    return text
 
 
 def summary(results: Sequence[Result], failed_on: Mapping[str, int] | None = None) -> str:
@@ -95,20 +81,18 @@ def _unsupported_cells(results: Sequence[Result]) -> str:
     return text
 
 
-def suite(run: Run, name: str) -> str:
+def suite(run: Run, name: str, defaults: Defaults = NO_DEFAULTS, verbose: bool = False) -> str:
     """Return the heading, the table and the notes of one suite of a run."""
     results = [result for result in run.results if result.suite == name]
     results.sort(key=lambda result: result.order)
-    by_scenario = collections.defaultdict(list)
-    for result in results:
-        by_scenario[result.scenario].append(result)
-    scenarios = [scenario for scenario in run.facts.suites[name] if scenario in by_scenario]
+    present = {result.scenario for result in results}
+    scenarios = [scenario for scenario in run.facts.suites[name] if scenario in present]
 
     parts = [_heading(run, name, results), _grid(run, results, scenarios)]
     parts += ["\n".join(_gpu_notes(results)), "\n".join(_cuda_notes(results)), _wine_note(results)]
     parts.append("\n".join(_node_notes(results)))
-    for scenario in scenarios:
-        parts.append("\n".join(notes.scenario(run, by_scenario[scenario])))
+    parts += fault_notes.blocks(run, results, defaults, verbose)
+    parts.append("\n".join(skips.under_table(results, verbose)))
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

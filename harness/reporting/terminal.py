@@ -4,8 +4,8 @@ import collections
 import dataclasses
 from collections.abc import Hashable, Sequence
 
-from harness.reporting import table, wording
-from harness.reporting.plain_text import paragraph
+from harness.reporting import last_lines, table, wording
+from harness.reporting.plain_text import fitted
 from harness.results.facts import EnvironmentFacts
 from harness.results.folder import Run
 from harness.results.merge import Entry, Report
@@ -14,7 +14,7 @@ from harness.system.text import inert
 _MOST_TRANSITIONS = 30
 
 
-def render(report: Report) -> str:
+def render(report: Report, verbose: bool = False) -> str:
     """Return the report as text for a terminal."""
     parts = []
     for suite, entries in report.suites.items():
@@ -25,10 +25,14 @@ def render(report: Report) -> str:
             machine = (entry.run.machine_kind, entry.place.runtime, entry.run in across_machines)
             tables[machine, tuple(entry.result.axes)].append(entry)
         for table_entries in tables.values():
-            parts.append(table.suite(_as_one_run(suite, table_entries), suite))
+            parts.append(table.suite(_as_one_run(suite, table_entries), suite, verbose=verbose))
+    table_count = len(parts)
     if report.transitions:
         parts += ["changes between runs", *_transitions(report), ""]
-    parts.append(table.summary(report.results, report.failed_on))
+    parts += last_lines.skip_reasons(report.results, table_count)
+    if not verbose:
+        parts += last_lines.more_detail(report.results, "pass -v.")
+    parts.append(last_lines.totals(report.results, report.failed_on))
     return inert("\n".join(parts))
 
 
@@ -44,7 +48,7 @@ def _transitions(report: Report) -> list[str]:
             wording.location(report, new),
         ]
         subject = " ".join(filter(None, words))
-        lines.append(paragraph(f"{subject}: {transition.old.result.outcome} -> {new.result.outcome}", 2))
+        lines.append(fitted(f"{subject}: {transition.old.result.outcome} -> {new.result.outcome}", 2))
     if len(report.transitions) > _MOST_TRANSITIONS:
         lines.append(f"  and {len(report.transitions) - _MOST_TRANSITIONS} more, which --format json lists")
     return lines
@@ -54,11 +58,13 @@ def _as_one_run(suite: str, entries: Sequence[Entry]) -> Run:
     """Put entries from several runs into one, which is what `table.suite` draws."""
     runs = sorted({entry.run for entry in entries}, key=lambda run: run.facts.started)
     environments: dict[str, EnvironmentFacts] = {}
+    consecutive: dict[str, list[Sequence[str]]] = {}
     for run in runs:
         environments.update(run.facts.environments)
-    facts = dataclasses.replace(
-        runs[-1].facts, suites={suite: table.scenario_order(runs, suite)}, environments=environments
-    )
+        for axis, release_lists in run.facts.consecutive.items():
+            consecutive.setdefault(axis, []).extend(release_lists)
+    suites = {suite: table.scenario_order(runs, suite)}
+    facts = dataclasses.replace(runs[-1].facts, suites=suites, environments=environments, consecutive=consecutive)
 
     job_numbers: dict[Hashable, int] = {}
     results = []

@@ -43,7 +43,7 @@ class Recorder:
         self._results: list[Result] = list(cached)
         self._jobs_left = collections.Counter(job.suite for job in jobs)
         self._has_warned = False
-        self._jobs = jobs
+        self.jobs = jobs
         self.job_count = facts.planned
         self.jobs_ended = len({result.order for result in cached})
         run_folders.write_run(self.so_far)
@@ -88,7 +88,7 @@ class Recorder:
         return dataclasses.replace(run, stored=stored)
 
     def _combine_coverage(self) -> None:
-        files = [file for job in self._jobs for file in coverage_data.of_job(self._folder / job.folder)]
+        files = [file for job in self.jobs for file in coverage_data.of_job(self._folder / job.folder)]
         if not files:
             return
         try:

@@ -37,7 +37,7 @@ def ran(done):
 def test_fail_on_tells_an_unsupported_cell_from_a_skipped_test_even_in_cached_results(library):
     plain = library.cumatrix("run", "--where=lib=1.0.0,9.0.0")
     assert plain.status == 0
-    assert "1 of 2 cells unsupported" in plain.out.splitlines()[-1]
+    assert "1 of 2 cells unsupported" in " ".join(plain.out.splitlines()[-2:])
 
     assert library.run("--where=lib=1.0.0", "--fail-on=unsupported,skip").status == 0
     skipped = library.run("--where=lib=1.0.0", "--fail-on=test-skip")

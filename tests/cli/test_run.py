@@ -1,6 +1,8 @@
 """`cumatrix run`, as a user sees it."""
 
 import json
+import re
+import shlex
 
 import pytest
 
@@ -38,15 +40,21 @@ def test_a_run_prints_the_table_and_what_broke_where(regression):
         "2.0.0    FAIL (known)  pass",
         "3.0.0    pass          pass",
         "",
-        "works",
-        "  library broke between 1.0.0 and 2.0.0, fixed by 3.0.0",
-        "  FAIL (known) in library 2.0.0: RuntimeError: it broke",
-        "    rerun: cumatrix run -k works --where library=2.0.0 --runtime local --fresh",
-        "  narrow it: cumatrix bisect works --package library --good 1.0.0 --bad 2.0.0 --runtime local",
+        "FAIL (known): RuntimeError: it broke",
+        "  works fails with library 2.0.0.",
+        "    It broke somewhere after 1.0.0, up to 2.0.0.",
+        "    The fix lies somewhere after 2.0.0, up to 3.0.0.",
+        "  narrow it: cumatrix bisect works --package library --good 1.0.0 --bad 2.0.0",
         "",
+        f"For logs and more commands: cumatrix report -v reports/runs/{regression.last_run.name}",
         "4 pass, 1 fail, 0 flaky, 0 skip, 0 unsupported, 0 error; 0 unexpected",
     ]
     assert "\x1b" not in done.err and "[5/5]" in done.err
+
+    detailed = regression.cumatrix("report", "-v", regression.last_run).out
+    (rerun,) = re.findall("rerun: cumatrix (.*)", detailed)
+    again = regression.cumatrix(*shlex.split(rerun), "--format=json")
+    assert [(result["axes"], result["cached"]) for result in again.results] == [({"library": "2.0.0"}, False)]
 
 
 def test_without_known_bad_the_outcomes_are_the_same_and_the_status_is_1(regression):

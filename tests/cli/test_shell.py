@@ -16,7 +16,7 @@ def test_a_command_sees_what_the_scenario_saw_and_its_status_is_passed_on(anywhe
     project = anywhere
     index.publish("lib", "1.0.0")
     project.matrix(MATRIX, s=SHOW + "\nraise SystemExit(7)")
-    table = project.cumatrix("run", *project.runtime, "--gpus=simulated").out
+    table = project.cumatrix("run", "-v", *project.runtime, "--gpus=simulated").out
     words = shlex.split(re.search("look inside: cumatrix (.*)", table)[1])
 
     done = project.cumatrix(*words, "--", "python", "s.py")

@@ -104,7 +104,8 @@ def test_the_table_has_counts_and_then_only_the_tests_that_differ_with_lines_tha
 
     assert "1.0.0  2000 pass\n2.0.0  1999 pass, 1 FAIL\n" in table
     assert len(table.splitlines()) < 25
-    assert re.search(r"test_a\.py::test_n\[7\]\n.*lib.*1\.0\.0.*2\.0\.0", table)
+    assert re.search(r"lib 2\.0\.0.*\n.*1\.0\.0.*2\.0\.0.*\n +test_a\.py::test_n\[7\]\n", table)
+    table += project.cumatrix("report", "-v").out
 
     def follow(line, *more):
         words = shlex.split(re.search(f"{line}: cumatrix (.*)", table)[1])

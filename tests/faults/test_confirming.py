@@ -25,7 +25,7 @@ def test_an_unexpected_failure_is_run_once_more_and_disagreement_is_flaky_with_b
     """
     project.matrix(scenarios, once=fails_once(tmp_path / "seen"))
 
-    printed = project.cumatrix("run", *project.runtime).out
+    printed = project.cumatrix("run", "-v", *project.runtime).out
     report = project.cumatrix("report", "--format", "json")
 
     assert [(result["outcome"], result["reason_code"], len(result["logs"])) for result in report.results] == [

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.api import reports
+from harness.progress import Progress
 from harness.reporting import compare
 from tests.reporting.made_up import mixed_run
 
@@ -22,6 +23,11 @@ def check_snapshot(name, text):
 def test_a_report_with_a_regression(name):
     report = reports.report([mixed_run(1, "pass"), mixed_run(2, "fail")], format=name)
     check_snapshot(f"{name}.txt", report.text)
+
+
+def test_a_table_with_every_detail():
+    report = reports.report(mixed_run(), progress=Progress(verbose=True))
+    check_snapshot("table-verbose.txt", report.text)
 
 
 def test_a_constraints_file():
