@@ -12,7 +12,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from harness.environments.environment import Environment
 from harness.environments.existing import ExistingEnvironment, survey
@@ -58,6 +58,7 @@ from harness.system.stop import StopSignal
 from harness.workspace import Workspace
 
 if TYPE_CHECKING:
+    from harness.scheduling.slurm.scheduler import SlurmScheduler
     from harness.scheduling.slurm.site import Site
 
 OnResults = Callable[[Job, Sequence[Result]], None]
@@ -198,6 +199,8 @@ class Session(Workspace):
 
     def get_results(self, jobs: Sequence[Job], folder: Path, on_results: OnResults) -> None:
         """Call `on_results` once for each job: from the result cache if it has them, and else by running the job."""
+        if self._site:
+            self._cluster_scheduler.note_sources(jobs, folder)
         under_wine = [job for job in jobs if job.is_windows and not job.refusal]
         if not under_wine or self.runtime is self._wine:
             self._get_results(jobs, folder, on_results, self.scheduler, self._result_cache(self.runtime))
@@ -432,14 +435,16 @@ class Session(Workspace):
         return ResultCache(self.cache, runtime, self.gpus, self.options.strict, self.input_tracker())
 
     def _cluster_cache(self) -> BaseResultCache | None:
-        from harness.results.cluster_cache import LoginCache  # Runs without Slurm needn't wait for these.
-        from harness.scheduling.slurm.scheduler import SlurmScheduler
+        from harness.results.cluster_cache import LoginCache  # Runs without Slurm needn't wait for it.
 
-        assert isinstance(self.scheduler, SlurmScheduler)
-        conditions = self.scheduler.conditions
+        conditions = self._cluster_scheduler.conditions
         if not conditions.are_known:
             return None
         return LoginCache(self.cache, self.runtime.name, self.options.strict, self.input_tracker(), conditions)
+
+    @property
+    def _cluster_scheduler(self) -> "SlurmScheduler":
+        return cast("SlurmScheduler", self.scheduler)
 
     @functools.cached_property
     def _existing_environment(self) -> ExistingEnvironment | None:

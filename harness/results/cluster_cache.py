@@ -12,12 +12,13 @@ from typing import Any
 
 from harness.errors import Fault
 from harness.execution import inputs
+from harness.execution.attempt import Attempt
 from harness.execution.inputs import Inputs, InputTracker
 from harness.execution.reads import Kind, Read
 from harness.jobs.job import Job
 from harness.results.judge import Result
 from harness.results.result_cache import BaseResultCache
-from harness.scheduling.slurm.conditions import Conditions, Survey
+from harness.scheduling.slurm.conditions import OTHER_SENDER, Conditions, Survey
 from harness.scheduling.slurm.spool import Spool, TaskTry
 from harness.scheduling.slurm.tasks import Task, real_gpus
 
@@ -50,14 +51,20 @@ class NodeCache(_ClusterCache):
         self._task = task
         self._try = task_try
         self._boot = plan.boots.get(task_try.node)
+        self._has_other_sender = OTHER_SENDER in variables
         self._shared_devices = {_device(plan.cache), _device(str(spool.run))}
 
+    def remember(self, job: Job, attempts: Sequence[Attempt], results: Sequence[Result], folder: Path) -> None:
+        """As in the base class. A try that can't vouch for its results still drops the entry that they may refute."""
+        # After a lost try, a result is more than this try's attempts.
+        if self._try.number == 1 and self._boot and not self._has_other_sender:
+            super().remember(job, attempts, results, folder)
+        else:
+            self._drop(job)
+
     def _cluster_digest(self, job: Job) -> str:
-        # After a lost try, a result is more than this try's attempts. And a `build` check may be another task's.
-        is_own = real_gpus(job) == self._task.gpus and self._task.nodes == 1
-        if self._try.number > 1 or not is_own or not self._boot:
-            return ""
-        return self._task.conditions
+        is_own = real_gpus(job) == self._task.gpus and self._task.nodes == 1  # A `build` check may be another task's.
+        return self._task.conditions if is_own else ""
 
     def _evidence(self, job_inputs: Inputs, states: Sequence[Sequence[str]]) -> dict[str, Any]:
         shared = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from harness.errors import BadInput, Fault, Outage
 from harness.progress import Progress, counted
-from harness.scheduling.slurm import client, launcher, parsing, sbatch_options
+from harness.scheduling.slurm import client, conditions, launcher, parsing, sbatch_options
 from harness.scheduling.slurm.job_status import JobStatus
 from harness.scheduling.slurm.spool import Spool
 from harness.scheduling.slurm.tasks import Task
@@ -134,9 +134,10 @@ class ArrayLauncher:
         arguments.append(str(launcher.write_node_script(self._spool)))
         arguments += [str(task.number) for task in tasks]
 
-        output = client.call(
-            "sbatch", *arguments, cwd=self._spool.folder, env=client.command_variables() | plan.setting
-        )
+        variables = client.command_variables() | plan.setting
+        if conditions.sender_digest(variables) != plan.sender:
+            variables[conditions.OTHER_SENDER] = "1"
+        output = client.call("sbatch", *arguments, cwd=self._spool.folder, env=variables)
         array_id = parsing.submitted_id(output)
         if array_id is None:
             raise client.SlurmRefused(f"sbatch gave no job's id, but `{output.strip()}`")

@@ -19,23 +19,13 @@ from harness.system import disk, processes
 SURVEY_PREFIX = "cumatrix-survey "
 """Starts the line that holds a survey's answer, since a site's own scripts may print too."""
 
+OTHER_SENDER = "CUMATRIX_OTHER_SENDER"
+"""Set for a job that `collect` has sent from a shell that differs from the one that made the run's keys."""
+
 # These don't change what happens in a job. All other keys count, so that a new one can't be forgotten.
 _KEYS_LEFT_OUT = {"throttle", "array_size", "retries", "file_delay"}
+_VOLATILE_SITE_SETTINGS = {"BOOT_TIME", "NEXT_JOB_ID", "HASH_VAL"}
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
-_SITE_SETTINGS = (
-    "ClusterName",
-    "SlurmctldHost[0]",
-    "SLURM_VERSION",
-    "DefMemPerCPU",
-    "DefMemPerNode",
-    "JobContainerType",
-    "JobSubmitPlugins",
-    "Prolog",
-    "PropagateResourceLimits",
-    "PropagateResourceLimitsExcept",
-    "TaskPlugin",
-    "TaskProlog",
-)
 _NODE_KIND = ("Arch", "Kernel", "Version", "CPUTot", "Sockets", "RealMemory", "Gres", "ActiveFeatures", "Partitions")
 # A node that is down, drained or switched off has a further word in its state, and may be in the middle of an upgrade.
 _IN_SERVICE = {"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "PLANNED", "RESERVED", "CLOUD", "DYNAMIC_NORM"}
@@ -59,16 +49,20 @@ class Survey:
 class Conditions:
     """The conditions that a cluster offers one run. They go by a job's suite and its count of real GPUs."""
 
-    def __init__(self, site: Site, config: str, runtime: Runtime, detach: bool, progress: Progress) -> None:
-        """`config` is what `scontrol show config` prints."""
+    def __init__(
+        self, site: Site, config: str, runtime: Runtime, detach: bool, progress: Progress, own_files: Sequence[str] = ()
+    ) -> None:
+        """`config` is what `scontrol show config` prints. `own_files` is as in `Plan`."""
+        self._own_files = own_files
         self._site = site
         self._runtime = runtime
         self._progress = progress
         self._wait_seconds = _SURVEY_WAIT_SECONDS_IF_DETACHING if detach else _SURVEY_WAIT_SECONDS
         settings = parsing.settings(config)
-        self._site_settings = [settings.get(name) for name in _SITE_SETTINGS]
+        self._site_settings = {name: settings[name] for name in sorted(settings.keys() - _VOLATILE_SITE_SETTINGS)}
         self._nodes = {node["NodeName"]: node for node in site.nodes if _is_in_service(node)}
         self._digests: dict[tuple[str, int], str] = {}
+        self.sender = sender_digest(client.command_variables())
         self.boots = {name: disk.digest([_kind(node), node["SlurmdStartTime"]]) for name, node in self._nodes.items()}
         """For each node in service, a digest that changes when it is restarted, or described differently."""
         self.reused_nodes: dict[str, dict[str, Any]] = {}
@@ -84,17 +78,14 @@ class Conditions:
         if (suite, gpus) not in self._digests:
             partitions = self._site.possible_partitions(suite, gpus)
             kinds = {_kind(node) for name, node in self._nodes.items() if self.may_take(name, suite, gpus)}
-            variables = client.command_variables()
             self._digests[suite, gpus] = disk.digest(
                 [
                     self._site_settings,
                     partitions,
                     sorted(kinds),
                     self._site.keys[suite].model_dump(exclude=_KEYS_LEFT_OUT),
-                    {name: value for name, value in variables.items() if name.startswith("SBATCH_")},
-                    [variables.get(name) for name in _SEARCH_PATHS],
+                    self.sender,
                     [self._runtime.name, self._runtime.identity, self._runtime.base],
-                    inputs.inherited(),
                 ]
             )
         return self._digests[suite, gpus]
@@ -123,6 +114,7 @@ class Conditions:
             "--export=ALL",
             *launcher.python_command("harness.scheduling.slurm.survey"),
             str(gpus),
+            json.dumps(self._own_files),
             *map(json.dumps, states),
         ]
         variables = client.command_variables() | {"CUMATRIX_CACHE": str(disk.cache_folder())}
@@ -139,6 +131,12 @@ class Conditions:
             if line.startswith(SURVEY_PREFIX):
                 return Survey(**json.loads(line.removeprefix(SURVEY_PREFIX)))
         raise Fault(parsing.error_message("srun", finished.stderr) or f"srun gave status {finished.returncode}")
+
+
+def sender_digest(variables: Mapping[str, str]) -> str:
+    """Return a digest of what a job takes over from this process, if sbatch is called with these variables."""
+    options = sorted(item for item in variables.items() if item[0].startswith("SBATCH_"))
+    return disk.digest([options, [variables.get(name) for name in _SEARCH_PATHS], inputs.inherited()])
 
 
 def _is_in_service(node: Mapping[str, str]) -> bool:

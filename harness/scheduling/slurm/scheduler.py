@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ from harness.scheduling.slurm.monitor import Monitor
 from harness.scheduling.slurm.site import Site
 from harness.scheduling.slurm.spool import Plan, Spool, new_plan_name
 from harness.scheduling.slurm.steps import StepLauncher
-from harness.scheduling.slurm.submission import Submission
+from harness.scheduling.slurm.submission import Submission, source_digests
 from harness.scheduling.slurm.tasks import Task, pack
 from harness.system import fingerprints
 from harness.system.secrets import looks_secret
@@ -79,12 +79,13 @@ class SlurmScheduler:
         self._matrix_file = matrix_file
         self._detach = detach
         config = client.config()
-        self.conditions = Conditions(site, config, runtime, detach, progress)
+        self.conditions = Conditions(site, config, runtime, detach, progress, self._own_files())
         self._array_limit = parsing.array_limit(config)
         if not self._array_limit and not site.allocation:
             raise BadInput("This cluster allows no job arrays (MaxArraySize=0). Run cumatrix inside an allocation.")
         self._nodes: dict[str, dict[str, Any]] = {}
         self._submission: Submission | None = None
+        self._sources: Mapping[str, str] = {}
         self._locks = contextlib.ExitStack()
 
     def admit(self, jobs: Sequence[Job]) -> list[Job]:
@@ -95,6 +96,15 @@ class SlurmScheduler:
             admitted.append(dataclasses.replace(job, threads=cpus) if cpus else job)
         return admitted
 
+    def note_sources(self, jobs: Sequence[Job], folder: Path) -> None:
+        """Note the state of the scenarios' files, before any cached result is chosen for them.
+
+        Checking the cache and building may take long. After an edit in that time, the cells that are run would have
+        other files than those that were cached.
+        """
+        if self._matrix_file:
+            self._sources = source_digests(jobs, self._package_cache.cache, folder, self._matrix_file)
+
     def run(self, jobs: Sequence[Job], folder: Path, finished: Finished) -> None:
         """Submit the jobs to Slurm. With --detach, return at once; otherwise wait for the results."""
         spool, monitor = self._prepare(jobs, folder)
@@ -103,7 +113,7 @@ class SlurmScheduler:
             return
 
         self._submission = Submission(spool, monitor, self._matrix_file, self._progress)
-        self._submission.record_sources()
+        self._submission.record_sources(self._sources)
         # Held until `close`, so that no `collect` takes the run over before it is stored.
         self._locks.enter_context(spool.monitor_lock())
         if self._detach:
@@ -198,6 +208,7 @@ class SlurmScheduler:
             array_size=min(array_size, self._array_limit) or 1,
             file_delay=max(keys.file_delay for keys in suites),
             boots=self.conditions.boots,
+            sender=self.conditions.sender,
             own_files=self._own_files(),
             reused_nodes=self.conditions.reused_nodes,
         )

@@ -82,6 +82,8 @@ class Plan:
     """The seconds that a file may take to be seen from another machine."""
     boots: dict[str, str] = field(default_factory=dict)
     """`Conditions.boots` at the time of submission. A node stores its own with each result that it caches."""
+    sender: str = ""
+    """`Conditions.sender` of the process that made the plan."""
     own_files: list[str] = field(default_factory=list)
     """The matrix file, its lock and the submitting command's output, which are no inputs of a scenario."""
     reused_nodes: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -45,9 +45,10 @@ class Submission:
         """The run's jobs, in order, but for those whose results were cached."""
         return self._monitor.jobs
 
-    def record_sources(self) -> None:
-        """Note the state of the scenarios' files, so that an edit while the jobs wait can be warned of."""
-        disk.write_json(self._spool.sources_file, self._source_digests())
+    def record_sources(self, digests: Mapping[str, str]) -> None:
+        """Keep the `source_digests` of the scenarios that are sent, so that an edit from then on can be warned of."""
+        sent = {_scenario_name(job) for job in self.jobs if not job.refusal}
+        disk.write_json(self._spool.sources_file, {name: digest for name, digest in digests.items() if name in sent})
 
     def detach(self) -> None:
         """Submit the jobs, and leave them in the queue."""
@@ -107,24 +108,12 @@ class Submission:
         commands = [f"  {command_for(name, self._spool.run)}" for name in ("status", "collect", "cancel")]
         return "\n".join(["The run goes on in Slurm's queue.", *commands])
 
-    def _source_digests(self) -> dict[str, str]:
-        """Return a digest of all that each scenario may read. It errs on the side of covering too much."""
-        lock_file = self._matrix_file.with_suffix(".lock")
-        # The jobs keep the variables that they were sent with, so ours don't count.
-        tracker = InputTracker(Path(self._spool.plan.cache), [self._spool.run, self._matrix_file, lock_file], {})
-        scenarios = {f"{job.suite}/{job.name}": job for job in self.jobs if not job.refusal}
-        digests = {}
-        for name, job in scenarios.items():
-            with contextlib.suppress(TooManyFiles):
-                digests[name] = _DIGEST_PREFIX + tracker.before(job.scenario, job.source, job.project).digest
-        return digests
-
     def _edited_sources_warning(self) -> str | None:
         try:
             at_submission = json.loads(self._spool.sources_file.read_bytes())
         except (OSError, ValueError):
             return None
-        current = self._source_digests()
+        current = source_digests(self.jobs, Path(self._spool.plan.cache), self._spool.run, self._matrix_file)
         comparable = [name for name, digest in at_submission.items() if digest.startswith(_DIGEST_PREFIX)]
         edited = [name for name in comparable if current.get(name) != at_submission[name]]
         if not edited:
@@ -133,6 +122,22 @@ class Submission:
             f"Files that {and_more(edited)} may read have changed since the run was sent, so a difference between "
             "cells may be the edit's. If so, run it again."
         )
+
+
+def source_digests(jobs: Sequence[Job], cache: Path, run_folder: Path, matrix_file: Path) -> dict[str, str]:
+    """Return a digest of all that each scenario may read. It errs on the side of covering too much."""
+    # The jobs keep the variables that they were sent with, so ours don't count.
+    tracker = InputTracker(cache, [run_folder, matrix_file, matrix_file.with_suffix(".lock")], {})
+    scenarios = {_scenario_name(job): job for job in jobs if not job.refusal}
+    digests = {}
+    for name, job in scenarios.items():
+        with contextlib.suppress(TooManyFiles):
+            digests[name] = _DIGEST_PREFIX + tracker.before(job.scenario, job.source, job.project).digest
+    return digests
+
+
+def _scenario_name(job: Job) -> str:
+    return f"{job.suite}/{job.name}"
 
 
 def command_for(name: str, run_folder: Path) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 from harness.execution.inputs import InputTracker
 from harness.scheduling.slurm import node
@@ -10,14 +11,14 @@ from harness.system import disk
 
 
 def main() -> None:
-    """Print a `Survey`, and exit. The arguments are the count of GPUs, and then the states of files, each as JSON."""
-    count, *states = sys.argv[1:]
-    node.exit_after(lambda: _survey(int(count), list(map(json.loads, states))), sys.stderr)
+    """Print a `Survey`, and exit. The arguments, as JSON, are the count of GPUs, `Plan.own_files` and files' states."""
+    count, own_files, *states = map(json.loads, sys.argv[1:])
+    node.exit_after(lambda: _survey(count, own_files, states), sys.stderr)
 
 
-def _survey(count: int, states: list[list[str]]) -> None:
+def _survey(count: int, own_files: list[str], states: list[list[str]]) -> None:
     name = node.own_name()
     gpus, driver = node.describe_gpus(node.granted_gpus(count, name))
-    tracker = InputTracker(disk.cache_folder(), (), {})
+    tracker = InputTracker(disk.cache_folder(), list(map(Path, own_files)), {})
     unchanged = [state for state in states if tracker.still_holds([state])]
     print(SURVEY_PREFIX + json.dumps(vars(Survey(name, gpus, driver, unchanged))), flush=True)

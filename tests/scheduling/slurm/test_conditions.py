@@ -11,7 +11,11 @@ from harness.scheduling.slurm.site import Site
 
 CLUSTER = """
 Configuration data as of 2030-01-01T10:00:00
+BOOT_TIME               = 2030-01-01T00:30:00
 ClusterName             = alpha
+MaxMemPerCPU            = 8192
+NEXT_JOB_ID             = 71
+ConstrainDevices        = no
 PartitionName=gpu Default=YES DefMemPerCPU=4000
 PartitionName=other Default=NO
 NodeName=n1 Arch=x86_64 CPULoad=0.1 ActiveFeatures=ib Gres=gpu:a100:4 OS=Linux 5.15.0-1 #1 SMP  State=IDLE \
@@ -31,7 +35,8 @@ def conditions(commands, progress):
 
         commands.answers["scontrol"] = show
         site = Site({"default": SlurmKeys(**{"partition": "gpu"} | keys)}, allocation, progress)
-        return Conditions(site, text, types.SimpleNamespace(name=runtime, identity="1", base=None), False, progress)
+        config = text.partition("PartitionName")[0]
+        return Conditions(site, config, types.SimpleNamespace(name=runtime, identity="1", base=None), False, progress)
 
     return conditions
 
@@ -49,6 +54,10 @@ def of_n1(conditions):
         ("SMP  State=IDLE", "SMP  State=ALLOCATED+COMPLETING", True),
         ("T02:00", "T09:00", True),
         ("v100", "h100", True),
+        ("T00:30", "T00:45", True),
+        ("= 71", "= 72", True),
+        ("8192", "512", False),
+        ("= no", "= yes", False),
         ("alpha", "beta", False),
         ("4000", "100", False),
         ("T01:00", "T09:00", False),

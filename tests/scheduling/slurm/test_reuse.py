@@ -1,6 +1,7 @@
 """Cached results on a real Slurm. test_conditions.py has the rules for the cluster's part of the key."""
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,17 @@ import pytest
 from tests.world.project import eventually
 
 SHELL_SCENARIOS = "scenarios:\n  a: {command: [sh, -c, 'exit 0']}\n  b: {command: [sh, -c, 'exit 0']}"
+EDIT_BEFORE_BUILDING = """
+import pathlib
+from harness.cli.main import main
+from harness.scheduling.slurm.scheduler import SlurmScheduler
+build = SlurmScheduler._build
+def edit_and_build(*arguments):
+    {}
+    return build(*arguments)
+SlurmScheduler._build = edit_and_build
+main()
+"""
 
 
 def slurm_jobs(cluster):
@@ -116,6 +128,32 @@ def test_what_was_read_from_a_nodes_own_disk_is_checked_on_a_node(on_slurm, clus
         srun.chmod(0o755)
         unchecked = on_slurm.run()
         assert cached(unchecked) == [False] and "Not from here" in unchecked.err
+
+
+@pytest.mark.slow
+def test_a_project_on_a_file_system_of_its_own_is_reused_too(on_slurm):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as project:
+        Path(project, "matrix.yaml").write_text(f"version: 1\npython: '3.7'\n{SHELL_SCENARIOS}")
+        file = f"--file={project}/matrix.yaml"
+        assert cached(on_slurm.run(file, "--out=first")) == [False, False]
+        assert cached(on_slurm.run(file, "--out=second")) == [True, True]
+
+
+@pytest.mark.slow
+def test_an_edit_after_cached_results_were_chosen_is_warned_of(on_slurm, index):
+    on_slurm.matrix("matrix: {lib: [1.0.0, 2.0.0]}", s="")
+    index.publish("lib", "1.0.0")
+    index.publish("lib", "2.0.0")
+    on_slurm.run("--where=lib=1.0.0")
+    # It stands for someone who edits the script while the other cell is being built.
+    edit = f"pathlib.Path({str(on_slurm.folder / 's.py')!r}).write_text('raise SystemExit(1)')"
+    on_slurm.command = [sys.executable, "-P", "-c", EDIT_BEFORE_BUILDING.format(edit)]
+
+    done = on_slurm.run()
+
+    assert [(result["outcome"], result["cached"]) for result in done.results] == [("pass", True), ("fail", False)]
+    (warning,) = done.json["slurm"]["warnings"]
+    assert "default/s" in warning
 
 
 @pytest.mark.slow
