@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from harness.reporting.install import InstallAdvice, install_advice
+from harness.reporting import install, install_steps
+from harness.reporting.install_steps import Instructions
 from harness.reporting.ranges import Range, ranges
 from harness.results.cells import CellResults, by_cell
 from harness.results.changes import Change
@@ -56,13 +57,17 @@ class HistoryItem:
 
 @dataclass(frozen=True)
 class ReportedCell:
-    """A cell. If it passed, `install` is a command that makes it, and `limits` say what its passing doesn't show."""
+    """A cell. If it passed, `install` is a command that makes it, and `limits` say what its passing doesn't show.
+
+    `install` pins every package, and has no source builds. `instructions` are for people: short, and with the builds.
+    """
 
     suite: str
     axes: Mapping[str, str]
     passed: bool
     install: str | None
     limits: Sequence[str]
+    instructions: Instructions | None = None
 
 
 @dataclass(frozen=True)
@@ -159,8 +164,19 @@ def _run_description(run: Run) -> dict[str, Any]:
 
 
 def _reported_cell(cell: CellResults) -> ReportedCell:
-    advice = install_advice(cell) if cell.passed else InstallAdvice(None, [])
-    return ReportedCell(cell.suite, cell.axes, cell.passed, install=advice.command, limits=advice.caveats)
+    if not cell.passed:
+        return ReportedCell(cell.suite, cell.axes, passed=False, install=None, limits=[])
+    contents = install.contents_of(cell)
+    if contents is None:
+        return ReportedCell(cell.suite, cell.axes, passed=True, install=None, limits=cell.caveats)
+    return ReportedCell(
+        cell.suite,
+        cell.axes,
+        passed=True,
+        install=install.pinned_line(cell, contents),
+        limits=[*map(install.why_omitted, contents.others), *cell.caveats],
+        instructions=install_steps.instructions(cell, contents),
+    )
 
 
 def _environments(report: Report) -> dict[str, EnvironmentFacts]:

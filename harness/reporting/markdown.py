@@ -9,9 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from harness.execution.output import masked
 from harness.progress import counted
-from harness.reporting import markup, next_commands, notes, table, wording
+from harness.reporting import install, install_steps, markup, next_commands, notes, table, wording
 from harness.reporting.grids import Chip, Grid, Row, grids_of
-from harness.reporting.install import install_advice
 from harness.reporting.markup import code, text
 from harness.reporting.ranges import Range, ranges_by_suite
 from harness.results.cells import CellResults, by_cell
@@ -48,7 +47,8 @@ def render(report: Report) -> str:
     _add_suites(page, grids_of(report, cells), ranges_by_suite(report))
     newest = _newest_installable(cells)
     page.add_section(
-        "## What to install\n\nIn each suite, the newest cell that passed. Each line makes the environment `./cell`.",
+        "## What to install\n\nIn each suite, the newest cell that passed. The commands make the environment `./cell`. "
+        "The site has each cell's full lock.",
         map(_how_to_install, newest),
         count=len(newest),
         share=0.95,
@@ -259,10 +259,13 @@ def _newest_installable(cells: Sequence[CellResults]) -> list[CellResults]:
 
 def _how_to_install(cell: CellResults) -> str:
     blocks = [f"<details><summary>{markup.html(wording.cell_name(cell.suite, cell.axes))}</summary>"]
-    advice = install_advice(cell)
-    if advice.command:
-        blocks.append(markup.fenced(advice.command, "sh"))
-        if advice.caveats:
-            blocks.append(" ".join(map(text, advice.caveats)))
+    contents = install.contents_of(cell)
+    if contents:
+        instructions = install_steps.instructions(cell, contents)
+        for step in instructions.steps:
+            if len(instructions.steps) > 1:
+                blocks.append(f"{text(step.title)}:")
+            blocks.append(markup.fenced(step.command, "sh"))
+        blocks.append(" ".join(map(text, [*instructions.notes, *cell.caveats])))
     blocks.append("</details>")
     return "\n\n".join(blocks)

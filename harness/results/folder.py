@@ -5,7 +5,7 @@ import datetime
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from harness.errors import BadInput, Fault, Interrupted
 from harness.execution.workdir import COVERAGE_FILE
 from harness.results import excerpts, fail_on, judge
-from harness.results.facts import Package, RunFacts
+from harness.results.facts import CellPlan, Package, RunFacts
 from harness.results.judge import Result
 from harness.system import disk
 
@@ -130,6 +130,14 @@ class Run:
         if result.environment is None or result.environment not in self.facts.environments:
             return []
         return self.facts.environments[result.environment]["packages"]
+
+    def plan_of(self, result: Result) -> CellPlan | None:
+        """Return what the run planned for a result's cell. An early run has no plan."""
+        return self._plans.get((result.suite, frozenset(result.axes.items())))
+
+    @functools.cached_property
+    def _plans(self) -> dict[Hashable, CellPlan]:
+        return {(cell.suite, frozenset(cell.axes.items())): cell for cell in self.facts.plan}
 
     def excerpt(self, log: str, passed: bool) -> str | None:
         """Return the head and tail of one of the run's logs, or None if the run doesn't have that log."""

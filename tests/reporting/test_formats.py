@@ -144,7 +144,7 @@ def test_a_cell_of_someones_own_environment_has_no_install_line():
 
 def test_a_site_replaces_an_earlier_one_and_nobody_elses_files(tmp_path):
     reports.report(mixed_run(), format="html", out=tmp_path)
-    assert len(list(tmp_path.rglob("*.txt"))) == 2
+    assert [len(list((tmp_path / name).rglob("*.txt"))) for name in ("constraints", "locks")] == [2, 2]
     (tmp_path / "badges/mine.svg").write_text("<svg/>")
     reports.report(mixed_run(), format="html", out=tmp_path, suites="odd")
     assert {path.name for path in tmp_path.glob("*/*.svg")} == {"odd.svg", "mine.svg"}

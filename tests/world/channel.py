@@ -68,6 +68,7 @@ def _libraries(folder):
     for version, year in (("1.20.0", 2020), ("1.21.0", 2021), ("1.26.0", 2024)):
         records |= _python_package(folder, "numpy", version, year=year)
     records |= _python_package(folder, "protobuf", "3.20.3")
+    records |= _python_package(folder, "pip", "20.0")  # micromamba adds it to every Python.
     for version in ("2.11", "2.11.4.1", "2.12.12.1"):
         records |= _package(folder, "nccl", version, {"share/nccl.txt": version})
     return records
@@ -162,14 +163,13 @@ def _package(folder, name, version, files, depends=(), build="0", year=2020):
         "depends": list(depends),
         "timestamp": int(datetime.datetime(year, 6, 1).timestamp() * 1000),
     }
-    paths = [{"_path": path, "path_type": "hardlink"} for path in files]
+    paths = [interpreters.path_entry(path, _as_bytes(content)) for path, content in files.items()]
     info = {"info/paths.json": json.dumps({"paths": paths, "paths_version": 1}), "info/index.json": json.dumps(record)}
 
     path = folder / f"{name}-{version}-{build}.tar.bz2"
     with tarfile.open(path, "w:bz2") as archive:
-        for member, content in (files | info).items():
-            if isinstance(content, str):
-                content = content.encode()
+        for member, text in (files | info).items():
+            content = _as_bytes(text)
             header = tarfile.TarInfo(member)
             header.size = len(content)
             header.mtime = FILE_TIME
@@ -179,6 +179,10 @@ def _package(folder, name, version, files, depends=(), build="0", year=2020):
     record["sha256"] = hashlib.sha256(path.read_bytes()).hexdigest()
     record["size"] = path.stat().st_size
     return {path.name: record}
+
+
+def _as_bytes(content):
+    return content.encode() if isinstance(content, str) else content
 
 
 def _write_repodata(folder, records):

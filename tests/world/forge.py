@@ -1,13 +1,18 @@
 """Programs from conda-forge, installed once for this machine."""
 
-import asyncio
-
 import rattler
+from rattler.exceptions import GatewayError, InstallerError
 
+from harness.environments import coroutines
 from tests.world.downloads import locked_folder, users_mirrors
 from tests.world.parts import lacking
 
-SPECS = {"actionlint": ["actionlint 1.7.*", "shellcheck"], "apptainer": ["apptainer 1.4.*"], "podman": ["podman 5.8.*"]}
+SPECS = {
+    "actionlint": ["actionlint 1.7.*", "shellcheck"],
+    "apptainer": ["apptainer 1.4.*"],
+    "micromamba": ["micromamba 2.*"],
+    "podman": ["podman 5.8.*"],
+}
 
 
 def folder(name):
@@ -16,8 +21,8 @@ def folder(name):
         receipt = home / "whole"
         if not receipt.exists():
             try:
-                asyncio.run(_install(SPECS[name], mirrors.conda_forge, home))
-            except (rattler.exceptions.GatewayError, rattler.exceptions.InstallerError) as error:
+                coroutines.run(_install(SPECS[name], mirrors.conda_forge, home))
+            except (GatewayError, InstallerError) as error:
                 lacking(f"conda-forge can't be reached for {name} ({type(error).__name__}).")
             receipt.touch()
     return home / "prefix/bin"

@@ -57,7 +57,7 @@ ZSTD_BLOCK_BYTES = 128 * 1024
 
 def download(platform="linux-64"):
     """Return the folder of the archives, and the repodata record of each by its file name."""
-    recipe = [SPECS[platform], UNUSED_PACKAGES, _unused_files(platform), UNCOMPILED_MODULE]
+    recipe = [SPECS[platform], UNUSED_PACKAGES, _unused_files(platform), UNCOMPILED_MODULE, path_entry("", b"")]
     with locked_folder(disk.digest(recipe)) as folder, users_mirrors(folder) as mirrors:
         records_file = folder / "records.json"
         if not records_file.exists():
@@ -148,7 +148,13 @@ def _compile_standard_library(root):
     subprocess.run([root / "bin/python", "-I", "-B", "-m", "compileall", "-qq", root / "lib"], check=True)
     for bytecode in root.glob(f"lib/python*/{UNCOMPILED_MODULE}/__pycache__"):
         shutil.rmtree(bytecode, ignore_errors=True)
-    return [{"_path": str(path.relative_to(root)), "path_type": "hardlink"} for path in root.rglob("*.pyc")]
+    return [path_entry(str(path.relative_to(root)), path.read_bytes()) for path in root.rglob("*.pyc")]
+
+
+def path_entry(path, content):
+    """Return a file's entry of paths.json. micromamba refuses a package unless it has the hash and the size."""
+    sha256 = hashlib.sha256(content).hexdigest()
+    return {"_path": path, "path_type": "hardlink", "sha256": sha256, "size_in_bytes": len(content)}
 
 
 def _tar_zst(root, names):

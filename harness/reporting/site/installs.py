@@ -1,24 +1,34 @@
-"""What the site offers for a cell that passed: its install line, and its files. scripts/install.js shows them."""
+"""What the site offers for a cell that passed: its install steps, and its files. scripts/install.js shows them."""
 
 from pathlib import Path
 from typing import Any
 
-from harness.reporting import constraints
-from harness.reporting.install import install_advice
+from harness.reporting import constraints, install, install_steps, lock_file
 from harness.results.cells import CellResults
 
 CONSTRAINTS = "constraints"
+LOCKS = "locks"
 
 
 def offer(cell: CellResults, site: Path) -> dict[str, Any]:
     """Write a cell's files into the site's folder, and return what install.js needs."""
-    advice = install_advice(cell)
-    return {"line": advice.command, "limits": advice.caveats, "constraints": _write_constraints(cell, site)}
+    constraints_path = f"{CONSTRAINTS}/{cell.suite}/{cell.id}.txt"
+    _write(site / constraints_path, constraints.of_cell(cell))
+    offered: dict[str, Any] = {"limits": cell.caveats, "constraints": constraints_path}
+    contents = install.contents_of(cell)
+    if contents is None:
+        return offered
+
+    lock_path = f"{LOCKS}/{lock_file.name(cell)}"
+    _write(site / lock_path, lock_file.text(cell, contents))
+    instructions = install_steps.instructions(cell, contents)
+    return offered | {
+        "steps": list(map(vars, instructions.steps)),
+        "notes": instructions.notes,
+        "lock": {"path": lock_path, "command": lock_file.command(cell, contents)},
+    }
 
 
-def _write_constraints(cell: CellResults, site: Path) -> str:
-    """Write a cell's constraints file, and return its path in the site."""
-    path = site / CONSTRAINTS / cell.suite / f"{cell.id}.txt"
+def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(constraints.of_cell(cell) + "\n", encoding="utf-8")
-    return str(path.relative_to(site))
+    path.write_text(text + "\n", encoding="utf-8")

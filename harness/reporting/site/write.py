@@ -51,6 +51,7 @@ _STAMP_LENGTH = 10
 _SIGNATURES = {
     parcels.FOLDER: rb"^\w+\.js\0cumatrix\.",
     installs.CONSTRAINTS: rb"^[0-9a-f]{10}\.txt\0# ",
+    installs.LOCKS: rb"^lock-[0-9a-f]{10}\.txt\0# ",
     _BADGES: rb'\.svg\0<svg [^>]*class="cumatrix"',
 }
 _SIGNATURE_BYTES = 200
