@@ -35,12 +35,14 @@ def command(cell: CellResults, contents: Contents) -> str:
 
 def text(cell: CellResults, contents: Contents) -> str:
     """Return the file's text, which starts with how to install it."""
-    built = [build.package for build in source_builds.of_cell(cell, contents)]
+    builds = source_builds.of_cell(cell, contents)
+    built = [build.package for build in builds]
     comments = [
         wording.cell_name(cell.suite, cell.axes),
         f"Passed on {cell.representative.run.facts.start_label}, on {contents.platform}.",
         *cell.caveats,
         *(install.why_omitted(package) for package in contents.others if package not in built),
+        *(build.note for build in builds if build.note),
         "To install it into ./cell, with bash, micromamba and uv:",
         *(f"    {line}" for line in command(cell, contents).splitlines()),
     ]
