@@ -60,6 +60,7 @@ def test_search_finds_an_error_as_people_paste_it(visit):
         "finds no backend with lib 7.7.7": 7,
         "lib 1.1 and CUDA 10.2": 2,
         "not plain": 1,
+        "/env/lib/python3.11/site-packages/lib/start.py:12: only the log says: driver mismatch": 7,
     }.items():
         search(page, "")
         search(page, typed)

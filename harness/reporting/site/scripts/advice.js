@@ -76,14 +76,15 @@ function whatRanWith(asked) {
   return partners.length > 0 && aside(`${nameVersion(asked)} was run with ${listed}.`);
 }
 
-/** Returns the cell to recommend. One that fails in no other suite, and that has more to show for itself, comes first. */
+/** Returns the cell to recommend. One whose versions fail in no suite comes first, and an earlier suite's on a tie. */
 function newest(cells, library) {
   const compare = (a, b, name) => byVersion(b.versions[name] ?? "", a.versions[name] ?? "");
+  const suites = distinct(cells.map((cell) => cell.suite));
   return [...cells].sort((a, b) =>
     a.disputed - b.disputed
     || compare(a, b, library)
     || compare(a, b, "torch")
-    || b.libraries.length - a.libraries.length
+    || suites.indexOf(a.suite) - suites.indexOf(b.suite)
     || b.rank - a.rank)[0];
 }
 

@@ -7,6 +7,10 @@ const HOW_IT_MATCHED = {
   part: "This is like your text, but not the same error.",
   log: "Your text is in the log of this failure, and may not be its cause.",
 };
+const CAUSES = {
+  error: "The harness or the machine failed. That says nothing of the libraries.",
+  unsupported: "These versions can't be installed together, or can't use that GPU.",
+};
 
 /** Returns the cause, the affected versions and the cure of a known fault. */
 function explanation(fault) {
@@ -37,7 +41,7 @@ function answerBody({ fault, results: listed, how }) {
   );
   const caution = HOW_IT_MATCHED[how] && aside(HOW_IT_MATCHED[how]);
   if (!fault.known) {
-    const cause = sorted[0].outcome === "error" ? "The harness or the machine failed." : "This report doesn't record one.";
+    const cause = CAUSES[sorted[0].outcome] ?? "This report doesn't record one.";
     const cure = sorted[0].outcome !== "error" && whenLoaded(() => wayOut(sorted[0]));
     return [caution, factList([["Cause", cause], ["Affects", rangesOf(listed)], ["Cure", cure]]), evidence];
   }

@@ -1,14 +1,16 @@
 // Reading names and versions as people write them: `CUDA 11.6`, `cu116`, `pytorch_lightning==1.8.6`, `PyTorch v1.13`.
 
 const withoutSeparators = (name) => name.toLowerCase().replace(/[-_. ]/g, "");
+const literally = (character) => character.replace(/\W/, "\\$&");
 
 /** Finds the names that this report has versions of, each followed by a version. */
 const versionPattern = remembered(() => {
   const longestFirst = Object.keys(report.spellings).sort((a, b) => b.length - a.length);
-  const names = longestFirst.map((spelling) => [...spelling].join("[-_. ]?"));
+  const names = longestFirst.map((spelling) => [...spelling].map(literally).join("[-_. ]?"));
   const between = "(?:[ \\t:=_-]|version|v|\\(e\\.g\\.[^)]*\\))*";
   const version = "\\d+(?:\\.\\d+)*(?:\\.?(?:a|b|rc|post|dev)\\d+)?";
-  const before = "(?<![\\w-])(?:(?:with|and|on|under) )?";
+  // After a dot or a slash, a name is part of a path, as in `train.py:12` or `/lib/python3.8/`.
+  const before = "(?<![\\w./\\\\-])(?:(?:with|and|on|under) )?";
   return new RegExp(`${before}(${names.join("|")})${between}(${version})(?:\\.[x*])?`, "gi");
 });
 
