@@ -63,9 +63,12 @@ def read_calls(log: Path) -> dict[str, list[float]]:
 
 def light_results(targets: Targets) -> None:
     """Run 1,000 results on two nodes, and then again with nothing changed."""
-    with work_folder() as folder, clusters.start(array_limit=COUNT + 1) as cluster:
-        log = wrap_slurm_commands(folder / "bin")
-        env = ENV | cluster.env | {"CUMATRIX_CACHE": str(CACHE), "PATH": f"{folder}/bin:{ENV['PATH']}"}
+    with work_folder() as top, clusters.start(array_limit=COUNT + 1) as cluster:
+        # The log has to be outside the project, where each line of it would be an edit that empties the result cache.
+        log = wrap_slurm_commands(top / "bin")
+        folder = top / "project"
+        folder.mkdir()
+        env = ENV | cluster.env | {"CUMATRIX_CACHE": str(CACHE), "PATH": f"{top}/bin:{ENV['PATH']}"}
         write_light_matrix(folder, COUNT)
         measure([CUMATRIX, "build", "--runtime=local"], folder, env)
         run = measure([CUMATRIX, "run", "--slurm", "--runtime=local"], folder, env)
