@@ -47,6 +47,7 @@ LIGHTNING = "--where=pytorch-lightning="
     ("selection", "reasons"),
     [
         (f"lightning-mig --where=cuda=cu102 {LIGHTNING}1.7.7,1.8.0", [PASS, PASS, PASS, MESSAGE]),
+        (f"lightning-mig -k mig --where=cuda=cu116,cu117 {LIGHTNING}1.9.5", [PASS, MESSAGE, PASS]),
         (f"lightning-cu102 -k early-cuinit -k no-fork {LIGHTNING}1.7.7", [MESSAGE, PASS]),
         (f"lightning-notebook {LIGHTNING}1.8.6", [PASS, "only supported with GPUs", "re-initialize CUDA", PASS]),
         (f"lightning-ddp {LIGHTNING}0.9.0,1.0.3,1.0.4", ["invalid device ordinal", PASS, PASS, "timeout", PASS, PASS]),
