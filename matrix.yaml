@@ -384,7 +384,8 @@ suites:
     scenarios:
       build:
         <<: *build
-        symptom: or later compatible compiler is required
+        # The first file to fail says this. torch's own #error is in later files, which a parallel make may never start.
+        symptom: "'is_enum_v' is not a member of 'std'"
         known-bad: [{torch: 2.16}]
       allreduce: *allreduce
 
