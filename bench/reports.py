@@ -75,6 +75,7 @@ def make_run(folder: Path, count: int, of_tests: bool) -> None:
             log.write_text(f"result {len(results)}\n{excerpt}")
 
     facts = report["runs"][0] | {"suites": {"lightning": scenarios}, "plan": plan, "environments": environments}
+    facts["shard"] = None  # Our report comes in shards, and this run is whole.
     (folder / "run.json").write_text(json.dumps({"format": 1, **facts, "file": "/a/b/matrix.yaml", "results": results}))
 
 

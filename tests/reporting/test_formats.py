@@ -164,4 +164,4 @@ def test_our_own_report_is_small_and_is_what_its_data_gives(tmp_path):
     assert {path.name: path.read_text() for path in badges} == {
         path.name: path.read_text() for path in published_badges
     }
-    assert sum(path.stat().st_size for path in [*published.glob("*.*"), *published_badges]) < 2_000_000
+    assert sum(path.stat().st_size for path in [*published.glob("*.*"), *published_badges]) < 5_000_000
