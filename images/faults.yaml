@@ -45,7 +45,9 @@ faults:
       - {lightning: ">=1.8.0,<1.9.4"}
       - {pytorch-lightning: ">=1.7.7,<2", torch: ">=1.13,<2"}
     capability: "8.0"
-    cure: Use Lightning 1.9.4 or later with a torch other than 1.13. A MIG card needs a build for CUDA 11 or later.
+    cure: >-
+      Use Lightning 1.9.4 or later, and if you have torch 1.13, upgrade that to 2.0.1 or later. A MIG card needs a build
+      for CUDA 11 or later.
     scenarios: [one-mig-instance]
     source: *lightning-15254
     doctor: {level: problem, variables: {CUDA_VISIBLE_DEVICES: "MIG-.*"}}
@@ -187,7 +189,10 @@ faults:
 
   horovod-cxx-standard:
     title: Horovod doesn't compile against a recent torch
-    messages: [or later compatible compiler is required to use, You need C++17 to compile PyTorch]
+    messages:
+      - or later compatible compiler is required to use
+      - You need C++17 to compile PyTorch
+      - "'is_enum_v' is not a member of 'std'"
     clues: [horovod]
     cause: Horovod 0.28.1 asks the compiler for C++14, and torch's headers need a later standard.
     affects: [{horovod: "==0.28.1", torch: ">=2.1"}]

@@ -1,6 +1,7 @@
 """The notes under a suite's table: each distinct fault once, with its error, where it shows, and what to type next."""
 
 import collections
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +22,8 @@ _MOST_PLACES = 6
 _MOST_NAMES = 4
 
 _FLAKY_REPEATS = 10
+# Native loggers name the file and line that wrote a message, and those move between releases.
+_PLACE_IN_SOURCE = re.compile(r"\b\w+\.(?:c|cc|cpp|cu|h):\d+")
 _WORST_FIRST = ("fail", "flaky", "error", "pass", "unsupported")
 # For one subject, and for several.
 _VERBS = {
@@ -68,7 +71,7 @@ def _faults(results: Sequence[Result], with_xfails: bool) -> list[list[Result]]:
             continue
         reason = notes.reason(result)
         if result.outcome in ("fail", "flaky"):
-            reason = masked(reason)
+            reason = masked(_PLACE_IN_SOURCE.sub("/", reason))
         faults[result.outcome, result.xfail, reason].append(result)
     for fault in faults.values():
         fault.sort(key=lambda result: result.expected)

@@ -6,7 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from harness.frameworks import pytorch
+from harness.matrix import values
 from harness.reporting import legend, table, wording
 from harness.results.cells import CellResults
 from harness.results.judge import Result
@@ -93,6 +96,11 @@ class Grid:
         return all_expected, all_skipped
 
     @property
+    def torches(self) -> list[Version]:
+        """The releases of torch in its cells, newest first."""
+        return sorted({values.age(row.cell.torch) for row in self.rows if row.cell.torch}, reverse=True)
+
+    @property
     def remarks(self) -> list[Remark]:
         """The distinct reasons of what is neither a pass nor a failure, leaving out the skips of single tests."""
         remarks = []
@@ -109,6 +117,12 @@ def grids_of(report: Report, cells: Sequence[CellResults]) -> list[Grid]:
     for cell in cells:
         rows_by_suite[cell.suite].append(_row(report, cell))
     return [_grid(report, suite, rows) for suite, rows in rows_by_suite.items()]
+
+
+def in_reading_order(grids: Sequence[Grid]) -> list[Grid]:
+    """Put the suites with something unexpected first, and otherwise those with the newest torches."""
+    newest_first = sorted(grids, key=lambda grid: grid.torches, reverse=True)
+    return sorted(newest_first, key=lambda grid: grid.priority)
 
 
 def _row(report: Report, cell: CellResults) -> Row:

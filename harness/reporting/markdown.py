@@ -10,11 +10,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from harness.execution.output import masked
 from harness.progress import counted
 from harness.reporting import install, install_steps, markup, next_commands, notes, table, wording
-from harness.reporting.grids import Chip, Grid, Row, grids_of
+from harness.reporting.grids import Chip, Grid, Row, grids_of, in_reading_order
 from harness.reporting.markup import code, text
 from harness.reporting.ranges import Range, ranges_by_suite
 from harness.results.cells import CellResults, by_cell
 from harness.results.merge import Entry, Report
+from harness.runtimes.names import WINE
 
 # Sizes, in bytes. GitHub's limit is in characters, so counting bytes errs on the safe side.
 _GITHUB_LIMIT = 65_536
@@ -88,8 +89,10 @@ def _add_heading(page: _Page, report: Report) -> None:
     page.add(f"{table.summary(report.results, report.failed_on)}.")
     when = report.runs[-1].facts.start_label
     if len(report.runs) > 1:
-        when = f"{len(report.runs)} runs; the last began {when}"
-    machines = dict.fromkeys(map(wording.machine, report.runs))
+        when = f"{wording.run_count(report)}; the last began {when}"
+    # A shard that also used Wine is no other machine.
+    under_wine_last = sorted(report.runs, key=lambda run: any(result.runtime == WINE for result in run.results))
+    machines = {wording.machine(run, with_wine=False): wording.machine(run) for run in under_wine_last}.values()
     page.add(text(" · ".join([when, *machines]))[:_LONGEST_LINE])
     if report.has_simulated_results:
         page.add(
@@ -161,7 +164,7 @@ def _describe_place(report: Report, entry: Entry) -> str:
 
 
 def _add_suites(page: _Page, grids: Sequence[Grid], ranges: Mapping[str, Sequence[Range]]) -> None:
-    for position, grid in enumerate(sorted(grids, key=lambda grid: grid.priority)):
+    for position, grid in enumerate(in_reading_order(grids)):
         remaining = len(grids) - position
         if page.room < _ROOM_FOR_NOTICES:
             page.blocks.append(f"And {counted(remaining, 'more suite')}, which the site and the JSON have.")

@@ -9,7 +9,7 @@ from harness.results import fail_on
 from harness.results.folder import Run
 from harness.results.judge import Result
 from harness.results.merge import Entry, Report
-from harness.results.missing import Gap
+from harness.results.missing import Gap, split_key
 from harness.runtimes.names import WINE
 
 # A skip ranks below a pass, so that one skipped test doesn't hide that the others passed.
@@ -72,13 +72,20 @@ def headline(report: Report) -> str:
     return "no scenario ran"
 
 
-def machine(run: Run) -> str:
+def run_count(report: Report) -> str:
+    """Count a report's runs. The shards of one split are one run."""
+    if all(run.facts.shard for run in report.runs) and len(set(map(split_key, report.runs))) == 1:
+        return f"1 run, in {counted(len(report.runs), 'shard')}"
+    return counted(len(report.runs), "run")
+
+
+def machine(run: Run, with_wine: bool = True) -> str:
     """Describe a run's GPUs and runtime."""
     gpus = "no real GPU"
     if run.hardware:
         gpus = f"{run.hardware}, driver {run.facts.gpus.driver}"
     runtimes = [run.facts.runtime.name]
-    if WINE not in runtimes and any(result.runtime == WINE for result in run.results):
+    if with_wine and WINE not in runtimes and any(result.runtime == WINE for result in run.results):
         runtimes.append(WINE)
     return f"{gpus}; {' and '.join(runtimes)} runtime"
 

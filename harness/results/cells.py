@@ -121,6 +121,8 @@ class CellResults:
         caveats = []
         if any(entry.result.runtime == WINE for entry in passes):
             caveats.append("Passed under Wine, which is not Windows.")
+        if self.loaded_cuda and all(entry.result.gpus == "none" for entry in passes):
+            caveats.append("Passed on CPUs only, with no GPU.")
         if simulated_only:
             caveats.append(f"Passed on simulated GPUs only: {_distinct(simulated_only)}.")
         cards = {entry.setting["card"]: entry.setting["capability"] for entry in passes if "card" in entry.setting}

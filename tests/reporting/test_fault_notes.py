@@ -103,6 +103,11 @@ def test_errors_that_differ_in_a_number_are_one_fault_and_are_all_there_with_ver
     assert "rank 2 is lost" in draw(results, verbose=True)
 
 
+def test_a_message_that_moved_to_another_source_file_is_still_one_fault():
+    reasons = {"1": "enqueue.cc:121 WARN a stub", "2": "init.cc:1198 WARN a stub"}
+    assert draw([result("fail", {"lib": lib}, reason=reason) for lib, reason in reasons.items()]).count("a stub") == 1
+
+
 def test_a_flaky_result_is_run_several_times_again():
     assert COMMAND.findall(draw([result("flaky")]))[0].endswith("--repeat 10")
 

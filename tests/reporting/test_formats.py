@@ -16,7 +16,7 @@ from harness.reporting.formats import ReportFormat, renderer_for
 from harness.results import stored
 from harness.results.facts import ShardFacts
 from harness.system import disk
-from tests.reporting.made_up import NASTY, mixed_run, plan_of, result, run_of, store
+from tests.reporting.made_up import NASTY, environment, mixed_run, plan_of, result, run_of, store
 
 
 def render(format_name, *runs, **options):
@@ -165,3 +165,14 @@ def test_our_own_report_is_small_and_is_what_its_data_gives(tmp_path):
         path.name: path.read_text() for path in published_badges
     }
     assert sum(path.stat().st_size for path in [*published.glob("*.*"), *published_badges]) < 5_000_000
+
+
+def test_a_cuda_cell_that_passed_with_no_gpu_says_so_and_the_newest_torch_comes_first():
+    results = [
+        result("pass", {"torch": torch}, suite=suite, environment=suite, probe={"cuda": "11.7"})
+        for suite, torch in {"old": "1.13.1", "new": "2.0.1"}.items()
+    ]
+    environments = {"old": environment(torch="1.13.1"), "new": environment(torch="2.0.1")}
+    page = reports.report(run_of(results, environments=environments), format="markdown").text
+    assert page.index("## new") < page.index("## old")
+    assert page.count("<sub>CPU only</sub>") == page.count("Passed on CPUs only") == 2

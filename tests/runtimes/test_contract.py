@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.incell.startup.cumatrix_hooks.wine import linux_path
-from tests.runtimes.tiers import IN_EACH_RUNTIME, UNDER_WINE, slow_in_containers
+from tests.runtimes.tiers import IN_EACH_RUNTIME, UNDER_WINE, slow_in_containers_and_wine
 from tests.world.project import eventually, finish, survivors
 
 # Windows has no signals, process groups or sh. test_wine.py has the like of the tests that are about those.
@@ -162,7 +162,7 @@ def test_a_hang_is_confirmed_alone_and_nothing_outlives_its_scenario(anywhere):
     assert survivors(token) == []
 
 
-@slow_in_containers
+@slow_in_containers_and_wine
 def test_a_flood_keeps_its_head_and_tail_and_the_symptom_from_its_middle(anywhere):
     script = """
         import os

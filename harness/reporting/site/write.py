@@ -17,7 +17,7 @@ from harness.matrix import values
 from harness.matrix.cells import short
 from harness.reporting import badge, legend, table, wording
 from harness.reporting.diagnosis import Diagnoses, diagnose
-from harness.reporting.grids import Chip, Grid, grids_of
+from harness.reporting.grids import Chip, Grid, grids_of, in_reading_order
 from harness.reporting.ranges import Range, ranges_by_suite
 from harness.reporting.site import contents, installs, parcels
 from harness.results.cells import by_cell
@@ -133,7 +133,7 @@ def _render_page(
     labels = {label for chip in chips.values() for label in chip.label.split(", ")}
     return templates.get_template(_INDEX).render(
         report=report,
-        grids=grids,
+        grids=in_reading_order(grids),
         ranges_by_suite=ranges,
         faults=diagnoses.faults,
         chips=chips,

@@ -15,11 +15,14 @@ function cellsThatPass(failure, capability) {
 
   const differs = (other, name) => other.versions[name] !== cell.versions[name];
   const changedAxes = (other) => Object.keys(cell.axes).filter((axis) => other.axes[axis] !== cell.axes[axis]).length;
+  const major = (other, name) => other.versions[name]?.split(".")[0];
+  const majorSteps = (other) => Object.keys(cell.versions).filter((name) => major(other, name) !== major(cell, name)).length;
   // Another CUDA may need another driver, and another torch is a larger step than another library.
   return fitting.sort((a, b) =>
     differs(a, "cuda") - differs(b, "cuda")
     || differs(a, "torch") - differs(b, "torch")
     || changedAxes(a) - changedAxes(b)
+    || majorSteps(a) - majorSteps(b)
     || b.rank - a.rank);
 }
 

@@ -70,12 +70,20 @@ function answers({ matches, versions, results: matched }) {
   const openCount = Math.min(Math.max(sameMessage, 1), MOST_OPEN);
   const cards = matches.slice(0, MOST_SHOWN).map((match, position) => answer(match, position < openCount));
 
-  const subject = versions.length && !sameMessage ? ` with ${versions.map(nameVersion).join(" and ")}` : "";
-  let summary = `${counted(matches.length, "fault")} and ${counted(matched.size, "result")}${subject}.`;
+  const subject = versions.length ? ` with ${versions.map(nameVersion).join(" and ")}` : "";
+  let summary = `${counted(matches.length, "fault")} found.`;
+  if (!sameMessage && matched.size) summary = `${counted(matched.size, "result")}${subject}: ${tally([...matched])}.`;
   if (sameMessage) summary += " One message can have other causes, so check that the cause fits your case.";
   if (matches.length > MOST_SHOWN) summary += ` These are the first ${MOST_SHOWN}.`;
   const rows = matched.size > 0 && element("a", { href: "#results", className: "jump" }, "Go to the results");
   return [element("p", { className: "aside", id: "found" }, summary, " ", rows), cards];
+}
+
+function tally(listed) {
+  const outcomes = distinct(listed.map((result) => result.outcome));
+  const counts = outcomes.map((outcome) => `${listed.filter((result) => result.outcome === outcome).length} ${outcome}`);
+  const simulated = listed.filter(({ job }) => job.tags.includes("simulated")).length;
+  return counts.join(", ") + (simulated ? ` (${simulated} on simulated GPUs)` : "");
 }
 
 function nothingFound(versions) {

@@ -71,8 +71,8 @@ async function resultDetails(result) {
   return [
     test !== null && paragraph(element("code", {}, test)),
     detail.about && paragraph(prose(detail.about)),
-    paragraph(chip(result, job.on)),
-    legendFor([result]),
+    paragraph(chip(result, job.on), " ", element("span", { className: "aside" }, meaningOf(result.kind))),
+    legendOf(job.tags),
     detail.standIn && aside("The stand-in: ", prose(detail.standIn)),
     result.reason && block(result.reason, "reason"),
     whatToInstall(result),

@@ -48,12 +48,15 @@ function chip({ kind, word }, ranOn) {
   return element("span", { className: `chip ${kind}` }, word, ranOn && element("small", {}, ` ${ranOn}`));
 }
 
-/** Repeats the legend's lines on some results' outcomes and machines, for a reader who hasn't come to the legend. */
-function legendFor(listed) {
-  const terms = distinct(listed.flatMap((result) => [result.kind, ...result.job.tags]));
-  const lines = [...byId("legend").children].filter((line) => terms.includes(line.dataset.term));
-  return element("dl", { className: "legend" }, lines.map((line) => line.cloneNode(true)));
+const legendLines = (terms) => [...byId("legend").children].filter((line) => terms.includes(line.dataset.term));
+const meaningOf = (term) => legendLines([term])[0].lastChild.textContent;
+
+/** Repeats some of the legend, for a reader who hasn't come to it yet. */
+function legendOf(terms) {
+  return element("dl", { className: "legend" }, legendLines(terms).map((line) => line.cloneNode(true)));
 }
+
+const legendFor = (listed) => legendOf(distinct(listed.flatMap((result) => [result.kind, ...result.job.tags])));
 
 /** A shell command with a button that copies it. */
 function command(text) {
