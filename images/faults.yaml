@@ -77,7 +77,7 @@ faults:
       With `CUDA_VISIBLE_DEVICES=2,3`, as Slurm may set it, CUDA calls those GPUs 0 and 1. Lightning's DDP takes the
       variable's first entry for a device's number, and asks for device 2.
     affects: [{pytorch-lightning: ">=0.8.5,<0.10"}]
-    cure: Upgrade Lightning to 1.0.4 or later.
+    cure: Upgrade Lightning to 1.0.4 or later. Lightning 1.0 can't train on torch 1.13, so keep a torch of its time.
     scenarios: [visible-2-3]
     source: &lightning-2407 https://github.com/Lightning-AI/pytorch-lightning/issues/2407
     doctor: {level: problem, variables: {CUDA_VISIBLE_DEVICES: "[1-9].*"}}
@@ -90,7 +90,9 @@ faults:
       With `gpus=[2, 3]`, the second process takes its GPU's index, 3, for its rank and its device. It fails, and rank 0
       waits for it for ever.
     affects: [{pytorch-lightning: ">=0.10,<1.0.4"}]
-    cure: Upgrade Lightning to 1.0.4 or later, or choose the GPUs with `CUDA_VISIBLE_DEVICES` and pass `gpus=2`.
+    cure: >-
+      Choose the GPUs with `CUDA_VISIBLE_DEVICES` and pass `gpus=2`, or upgrade Lightning to 1.0.4 or later. Lightning
+      1.0 can't train on torch 1.13, so keep a torch of its time.
     scenarios: [chosen-2-3]
     source: *lightning-2407
     doctor: {level: note}

@@ -213,7 +213,7 @@ def test_the_tables_show_without_javascript_and_say_each_outcome_in_words(visit)
     page = visit(java_script_enabled=False)
     words = {"pass simulated", "FAIL (known) simulated", "skip can't be simulated", "unsupported"}
     on_cpus = {f"{word} CPU only" for word in ("FAIL", "ERROR", "1 pass, 1 FAIL, 1 xfail")}
-    assert set(chips(page).all_inner_texts()) == words | on_cpus
+    assert set(chips(page).all_text_contents()) == words | on_cpus
     expect(page.get_by_text("fails on lib 1.1 to 1.3 with cu102 and torch 1.12.1")).to_be_visible()
     expect(page.locator("form")).to_be_hidden()
 

@@ -31,10 +31,16 @@ function rangesOf(listed) {
   return element("ul", { className: "ranges" }, items, more > 0 && element("li", {}, `and ${more} more`));
 }
 
+/** A pass shows no more than its scenario checks. */
+async function whatWasChecked(result) {
+  const { about, standIn } = await loadValue(result.detail);
+  return about && aside("What was checked: ", prose(about), " ", standIn && prose(standIn));
+}
+
 function answerBody({ fault, results: listed, how }) {
   if (!listed.length) return [explanation(fault), aside("No scenario of this report reproduces it.")];
   const sorted = [...listed].sort((a, b) => troubleFirst(a, b) || b.job.cell.rank - a.job.cell.rank);
-  const machines = distinct(listed.map(({ job }) => job.on)).filter(Boolean).join("; ");
+  const machines = distinct(listed.flatMap(({ job }) => job.tags)).filter(Boolean).join(", ");
   const evidence = folded(
     `Seen in ${counted(listed.length, "result")}${machines && ` (${machines})`}`,
     legendFor(listed), fault.known && rangesOf(listed), resultList(sorted, true),
@@ -46,7 +52,9 @@ function answerBody({ fault, results: listed, how }) {
     return [caution, factList([["Cause", cause], ["Affects", rangesOf(listed)], ["Cure", cure]]), evidence];
   }
   const avoidable = sorted.find((result) => cellsThatPass(result, fault.capability).some(hasPassed));
-  const install = avoidable && folded("Install versions that passed", whenLoaded(() => wayOut(avoidable)));
+  const install = avoidable && folded(
+    "Install versions that passed", whenLoaded(() => whatWasChecked(avoidable)), whenLoaded(() => wayOut(avoidable)),
+  );
   return [caution, explanation(fault), install, evidence];
 }
 
