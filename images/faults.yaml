@@ -58,7 +58,7 @@ faults:
       - Cannot re-initialize CUDA in forked subprocess
       - ProcessGroupNCCL is only supported with GPUs, no GPUs found!
       - can't create new processes if CUDA is already initialized
-    clues: [ddp_notebook, ddp_fork]
+    clues: [ddp_notebook, ddp_fork, lightning]
     cause: >-
       In a notebook Lightning forks its ranks, and a driver that has started doesn't survive a fork. Even
       `torch.cuda.is_available()` starts it.
@@ -78,6 +78,7 @@ faults:
       variable's first entry for a device's number, and asks for device 2.
     affects: [{pytorch-lightning: ">=0.8.5,<0.10"}]
     cure: Upgrade Lightning to 1.0.4 or later. Lightning 1.0 can't train on torch 1.13, so keep a torch of its time.
+    no-cure: &cannot-train [{pytorch-lightning: "<1.1", torch: ">=1.13"}]
     scenarios: [visible-2-3]
     source: &lightning-2407 https://github.com/Lightning-AI/pytorch-lightning/issues/2407
     doctor: {level: problem, variables: {CUDA_VISIBLE_DEVICES: "[1-9].*"}}
@@ -93,6 +94,7 @@ faults:
     cure: >-
       Choose the GPUs with `CUDA_VISIBLE_DEVICES` and pass `gpus=2`, or upgrade Lightning to 1.0.4 or later. Lightning
       1.0 can't train on torch 1.13, so keep a torch of its time.
+    no-cure: *cannot-train
     scenarios: [chosen-2-3]
     source: *lightning-2407
     doctor: {level: note}
@@ -114,7 +116,7 @@ faults:
       - CUDA_ERROR_STUB_LIBRARY
       - No visible GPU devices
       - No GPU/TPU found, falling back to CPU
-    clues: [stubs, Error 34]
+    clues: [stub, stubs, Error 34]
     cause: >-
       The toolkit has a `libcuda.so` that is only for linking. If it loads in the driver's place, every call gives error
       34, and JAX, torch and NCCL find no GPU, though Ray still counts one. With another error number, or none, your
@@ -140,7 +142,7 @@ faults:
   windows-rendezvous:
     title: DDP can't start on Windows
     messages: ["No rendezvous handler for env://"]
-    clues: [Windows]
+    clues: [Windows, rendezvous.py]
     cause: torch 1.7 registers its handler for `env://` everywhere except on Windows.
     affects: [{torch: "1.7", platform: win-64}]
     cure: Upgrade torch to 1.8.0 or later.
@@ -152,7 +154,8 @@ faults:
     messages:
       - Switch to serial execution due to lack of horovod module
       - Extension horovod.tensorflow has not been built
-    clues: [horovodrun, deepmd]
+      - Extension horovod.torch has not been built
+    clues: [horovod, horovodrun, deepmd]
     cause: >-
       The workers can't import Horovod: they run in another environment than `horovodrun`, or Horovod was built without
       their framework. A program that catches the `ImportError` then trains separate copies, and exits 0.
@@ -168,7 +171,7 @@ faults:
     messages:
       - CUDA driver is a stub library
       - "ncclCommInitRank failed: unhandled cuda error"
-    clues: [horovod, horovodrun, deepmd]
+    clues: [horovod, horovodrun, deepmd, stub]
     cause: >-
       Horovod 0.24.3 links NCCL statically by default. A static NCCL 2.12 has a placeholder for
       `cudaGetDriverEntryPoint`, which hides the real function, and so NCCL concludes that the driver is a stub.

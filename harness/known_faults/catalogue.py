@@ -61,6 +61,7 @@ class KnownFault(Keys):
     affects: CheckedRules = ({},)
     capability: Annotated[str, Field(pattern=r"^\d+\.\d$")] | None = None
     cure: Sentence
+    no_cure: CheckedRules = ()
     scenarios: Texts = ()
     source: Annotated[str, AfterValidator(_check_web_address)] | None = None
     doctor: DoctorCheck | None = None
@@ -116,4 +117,5 @@ def _reword(error: ErrorDetails) -> str:
     if error["type"] != "extra_forbidden":
         return reword(error)
     models_by_depth: dict[int, type[Keys]] = {1: _FileKeys, 3: KnownFault, 4: DoctorCheck}
-    return f"unknown key `{place[-1]}`. {suggest(str(place[-1]), models_by_depth[len(place)].model_fields)}"
+    keys = [field.alias or name for name, field in models_by_depth[len(place)].model_fields.items()]
+    return f"unknown key `{place[-1]}`. {suggest(str(place[-1]), keys)}"

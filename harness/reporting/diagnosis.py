@@ -19,6 +19,14 @@ class Diagnoses:
     names: Mapping[Entry, str]
     """The name of each explained failure's fault."""
 
+    def not_cured_in(self, entry: Entry) -> list[str]:
+        """Name the faults for which an entry's cell must not be recommended, even if it passed."""
+        names = []
+        for name, fault in self.faults.items():
+            if any(matcher.matches(rule, versions_in(entry)) for rule in fault.no_cure):
+                names.append(name)
+        return names
+
 
 def diagnose(report: Report) -> Diagnoses:
     """Explain the failures that are known faults.

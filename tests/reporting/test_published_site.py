@@ -30,7 +30,8 @@ PASTES = {
     ],
     "lightning-forked-count": [
         "\x1b[0;31mMisconfigurationException\x1b[0m: No supported gpu backend found!\nin a Jupyter notebook",
-        "No supported gpu backend found! PyTorch Lightning Version: 1.7.7, PyTorch Version: 1.11, PL 1.7.0",
+        "No supported gpu backend found! PyTorch Lightning Version: 1.7.7, PyTorch Version: 1.11",
+        "No supported gpu backend found! pytorch_lightning 1.7.7 torch 1.12.1",
     ],
     "lightning-mig": [
         "CUDA_VISIBLE_DEVICES=MIG-4f1c0a77-21\nMisconfigurationException: No supported gpu backend found!"
@@ -67,6 +68,7 @@ PASTES = {
         "no rendezvous handler",
     ],
     "horovod-serial": [
+        "ImportError: Extension horovod.torch has not been built",
         "[1,0]<stderr>:DEEPMD WARNING Switch to serial execution due to lack of horovod module.",
         "WARNING:root:switch to serial execution due to the lack of horovod",
         "Extension horovod.tensorflow has not been built: /x/y/mpi_lib.cpython-39-x86_64-linux-gnu.so not found",
@@ -114,6 +116,36 @@ def test_an_error_that_we_never_saw_finds_no_cure(visit):
         expect(page.locator("#found"), text).to_have_text("Nothing in this report matches that.")
 
 
+def test_a_cure_is_in_doubt_unless_more_than_a_common_message_points_to_it(visit):
+    page = visit()
+    first = page.locator(".answer").first
+    for text, doubt in {
+        "ValueError: invalid literal for int() with base 10: 'abc'": "Only the message matches",
+        "failed call to cuInit: UNKNOWN ERROR (303)": "Only the message matches",
+        "No supported gpu backend found! lightning 2.6.6": "your versions aren't among",
+        "out of range": "only a part",
+    }.items():
+        search(page, "")
+        search(page, text)
+        expect(first.locator(".doubt"), text).to_contain_text(doubt)
+    for text in ("failed call to cuInit: UNKNOWN ERROR (34)", "invalid device ordinal, Lightning 0.9.0"):
+        search(page, "")
+        search(page, text)
+        expect(first.locator(".cure"), text).to_be_visible()
+        expect(first.locator(".doubt"), text).to_have_count(0)
+    for text in ("CUDA error", "not found"):
+        search(page, "")
+        search(page, text)
+        expect(page.locator("#found")).to_be_visible()
+        expect(page.locator(".cure"), text).to_have_count(0)
+
+
+def test_no_versions_are_offered_that_the_cure_warns_against(visit):
+    answer = visit("q=invalid+device+ordinal").locator(".answer").first
+    answer.get_by_text("Install versions that passed").click()
+    expect(answer.locator(".install strong").first).to_have_text("cu102, torch 1.6.0, pytorch-lightning 1.0.4")
+
+
 def test_the_way_out_of_the_mig_fault_is_a_build_that_a_mig_card_can_run(visit):
     page = visit("suite=lightning-mig&outcome=fail")
     assert chips(page).count() > 1
@@ -133,7 +165,11 @@ def test_the_way_out_of_the_mig_fault_is_a_build_that_a_mig_card_can_run(visit):
             "pytorch-lightning",
             "1.8.6",
         ),
-        (["PyTorch 1.13", "torch==1.13.1+cu117"], "torch", "1.13.1"),
+        (
+            ["PyTorch 1.13", "torch==1.13.1+cu117", "torch>1.12.1 and torch<2", "does torch ~=1.13.0 work?"],
+            "torch",
+            "1.13.1",
+        ),
     ],
 )
 def test_names_and_versions_are_read_as_people_write_them(visit, spellings, column, value):

@@ -113,6 +113,7 @@ class Contents:
             "versions": versions.of_cell(cell, names),
             "libraries": versions.libraries_of(cell),
             "serves": list(filter(cell.serves, capabilities)),
+            "noCureFor": self._diagnoses.not_cured_in(cell.representative),
             "disputed": bool(cell.failing_suites),
         }
         if cell.passed:
@@ -231,7 +232,12 @@ def _run_data(run: Run) -> dict[str, Any]:
 
 def _fault_data(name: str, fault: KnownFault) -> dict[str, Any]:
     shown = fault.model_dump(include={"title", "messages", "clues", "cause", "capability", "cure", "source"})
-    return shown | {"name": name, "affects": fault.affected}
+    return shown | {
+        "name": name,
+        "affects": fault.affected,
+        "affectsAny": {} in fault.affects,
+        "rules": list(map(versions.conditions_of, fault.affects)),
+    }
 
 
 def _words_by_failure(ranges: Iterable[Range]) -> Mapping[Hashable, str]:

@@ -1,10 +1,13 @@
 """The versions by which a reader can find a cell, and the ways in which people spell their names."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Sequence
 
+from packaging.specifiers import InvalidSpecifier
+
 from harness.frameworks import pytorch
-from harness.matrix import values
+from harness.matrix import matcher, values
 from harness.results.cells import CellResults
 
 _CUDA_VARIANT = re.compile(r"cu(\d+)(\d)")
@@ -37,6 +40,20 @@ def of_cell(cell: CellResults, names: Sequence[str]) -> dict[str, str]:
     variant = _CUDA_VARIANT.fullmatch(cell.axes.get(values.CUDA, ""))
     versions[values.CUDA] = ".".join(variant.groups() if variant else cell.loaded_cuda)
     return {name: versions[name] for name in names if versions.get(name)}
+
+
+def conditions_of(rule: matcher.Rule) -> dict[str, list[list[dict[str, str]]]]:
+    """Return, for each package of a rule, the alternatives of which one must hold. Each is a list of comparisons."""
+    conditions = {}
+    for name, patterns in rule.items():
+        with contextlib.suppress(InvalidSpecifier):  # Such as a platform, which a reader's versions say nothing of.
+            conditions[name.removeprefix(values.CONDA)] = list(map(_comparisons, patterns))
+    return conditions
+
+
+def _comparisons(pattern: str) -> list[dict[str, str]]:
+    specifiers = sorted(values.as_specifier(pattern), key=str)
+    return [{"operator": part.operator, "version": part.version.removesuffix(".*")} for part in specifiers]
 
 
 def spellings(names: Sequence[str]) -> dict[str, list[str]]:

@@ -11,7 +11,8 @@ function cellsThatPass(failure, capability) {
   const isSameJob = (job) => job.scenario === scenario && job.cell.suite === cell.suite && job.on === on;
   const passes = results.filter((other) => other.outcome === "pass" && other.test === failure.test && isSameJob(other.job));
   const cells = distinct(passes.map((other) => other.job.cell));
-  const fitting = cells.filter((other) => !capability || other.serves.includes(capability));
+  const serves = (other) => !capability || other.serves.includes(capability);
+  const fitting = cells.filter((other) => serves(other) && !other.noCureFor.includes(failure.fault?.name));
 
   const differs = (other, name) => other.versions[name] !== cell.versions[name];
   const changedAxes = (other) => Object.keys(cell.axes).filter((axis) => other.axes[axis] !== cell.axes[axis]).length;
@@ -33,7 +34,7 @@ async function wayOut(failure) {
   const best = cells.find(hasPassed);
   if (best) return installation(best);
   if (cells.length) return aside(`It passes with ${cells[0].name}, but other scenarios of this suite don't.`);
-  if (failure.fault) return aside("No other versions that were run avoid it, so use the cure above.");
+  if (failure.fault) return aside("This suite has no other versions to recommend, so use the cure above.");
   return aside(`It passed with no other versions that were run${card ? ` and that a ${card} can use` : ""}.`);
 }
 
@@ -65,7 +66,15 @@ function advice(state) {
   const passed = candidates.filter(hasPassed);
   if (!passed.length) {
     const seen = link({ q: [...versions.map(nameVersion), purpose ?? ""].join(" ").trim() }, "See what happened");
-    return [paragraph("That was run, but nowhere did all of its scenarios pass. ", seen, "."), elsewhere];
+    const cells = new Set(candidates);
+    const ran = results.filter((result) => cells.has(result.job.cell));
+    const failures = ran.filter(wentWrong);
+    const areOfTheSetUp = failures.length > 0 && failures.every(({ fault }) => fault?.affectsAny);
+    return [
+      paragraph(`That was run: ${tally(ran)}. Only versions that passed everything get an install line. `, seen, "."),
+      areOfTheSetUp && aside("Each failure comes from how its scenario sets the machine up, and not from these versions."),
+      elsewhere,
+    ];
   }
   const best = newest(passed, purpose);
   return [whenLoaded(() => installation(best)), !purpose && others.length > 1 && elsewhere];

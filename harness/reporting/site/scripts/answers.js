@@ -3,9 +3,14 @@
 const MOST_OPEN = 3;
 const MOST_SHOWN = 12;
 const MOST_RANGES = 6;
-const HOW_IT_MATCHED = {
-  part: "This is like your text, but not the same error.",
+// Why a match may not be the reader's fault. search.js chooses among these.
+const DOUBTS = {
+  message: "Only the message matches, and other faults can give it too. Check the cause and the versions.",
+  outside: "The message matches, but your versions aren't among those that are known to have this fault.",
+  part: "Your text matches only a part of this error, so yours may be another fault.",
+  name: "Your words occur in this fault's names or output. Yours may well be another fault.",
   log: "Your text is in the log of this failure, and may not be its cause.",
+  versions: "This fault occurs with your versions. The rest of your text doesn't match it.",
 };
 const CAUSES = {
   error: "The harness or the machine failed. That says nothing of the libraries.",
@@ -37,15 +42,15 @@ async function whatWasChecked(result) {
   return about && aside("What was checked: ", prose(about), " ", standIn && prose(standIn));
 }
 
-function answerBody({ fault, results: listed, how }) {
-  if (!listed.length) return [explanation(fault), aside("No scenario of this report reproduces it.")];
+function answerBody({ fault, results: listed, doubt }) {
+  const caution = doubt && element("p", { className: "doubt" }, DOUBTS[doubt]);
+  if (!listed.length) return [caution, explanation(fault), aside("No scenario of this report reproduces it.")];
   const sorted = [...listed].sort((a, b) => troubleFirst(a, b) || b.job.cell.rank - a.job.cell.rank);
   const machines = distinct(listed.flatMap(({ job }) => job.tags)).filter(Boolean).join(", ");
   const evidence = folded(
     `Seen in ${counted(listed.length, "result")}${machines && ` (${machines})`}`,
     legendFor(listed), fault.known && rangesOf(listed), resultList(sorted, true),
   );
-  const caution = HOW_IT_MATCHED[how] && aside(HOW_IT_MATCHED[how]);
   if (!fault.known) {
     const cause = CAUSES[sorted[0].outcome] ?? "This report doesn't record one.";
     const cure = sorted[0].outcome !== "error" && whenLoaded(() => wayOut(sorted[0]));
@@ -72,26 +77,23 @@ function answer(match, open) {
 }
 
 /** Returns what to show under the search box. */
-function answers({ matches, versions, results: matched }) {
+function answers({ matches, versions, byVersionsAlone, results: matched }) {
   if (!matches.length && !matched.size) return nothingFound(versions);
-  const sameMessage = matches.filter(({ how }) => how === "message").length;
-  const openCount = Math.min(Math.max(sameMessage, 1), MOST_OPEN);
-  const cards = matches.slice(0, MOST_SHOWN).map((match, position) => answer(match, position < openCount));
+  const sameMessage = matches.filter((match) => match.hasMessage).length;
+  const opens = (match, position) => {
+    if (match.hasMessage) return position < MOST_OPEN;
+    // A cure in bold would look like an answer, where only a few words or a version led to it.
+    return position === 0 && (match.doubt === "part" || !(match.fault.known || byVersionsAlone));
+  };
+  const cards = matches.slice(0, MOST_SHOWN).map((match, position) => answer(match, opens(match, position)));
 
   const subject = versions.length ? ` with ${versions.map(nameVersion).join(" and ")}` : "";
   let summary = `${counted(matches.length, "fault")} found.`;
   if (!sameMessage && matched.size) summary = `${counted(matched.size, "result")}${subject}: ${tally([...matched])}.`;
-  if (sameMessage) summary += " One message can have other causes, so check that the cause fits your case.";
+  if (byVersionsAlone) summary = `Only your versions match. ${summary}`;
   if (matches.length > MOST_SHOWN) summary += ` These are the first ${MOST_SHOWN}.`;
   const rows = matched.size > 0 && element("a", { href: "#results", className: "jump" }, "Go to the results");
   return [element("p", { className: "aside", id: "found" }, summary, " ", rows), cards];
-}
-
-function tally(listed) {
-  const outcomes = distinct(listed.map((result) => result.outcome));
-  const counts = outcomes.map((outcome) => `${listed.filter((result) => result.outcome === outcome).length} ${outcome}`);
-  const simulated = listed.filter(({ job }) => job.tags.includes("simulated")).length;
-  return counts.join(", ") + (simulated ? ` (${simulated} on simulated GPUs)` : "");
 }
 
 function nothingFound(versions) {
@@ -100,6 +102,9 @@ function nothingFound(versions) {
     const run = versionsIn(report.cells, asked.names[0]);
     return aside(`${nameVersion(asked)} wasn't run. These were: ${run.join(", ")}.`);
   });
+  if (versions.length > 1 && !neverRun.length) {
+    notes.push(aside(`${versions.map(nameVersion).join(" and ")} were each run, but not together.`));
+  }
   return [element("p", { id: "found" }, "Nothing in this report matches that."), notes];
 }
 

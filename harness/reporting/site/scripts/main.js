@@ -112,7 +112,7 @@ function start() {
   for (const field of fields) field.oninput = () => takeFromField(field, field.options ? "pushState" : "replaceState");
   byId("clear").onclick = () => go(new URLSearchParams(), "pushState");
   dialog.onclose = () => {
-    if (currentState().has("result") && !dialog.open) go(without(currentState(), KEYS_OF_THE_DIALOG), "pushState");
+    if (currentState().has("result") && !dialog.open) go(without(currentState(), KEYS_OF_THE_DIALOG), "replaceState");
   };
   document.addEventListener("click", followLink);
   for (const type of ["pointerdown", "focusin"]) document.addEventListener(type, ({ target }) => completeLink(target));

@@ -30,19 +30,21 @@ const pairsOfMessage = remembered((message) => {
 });
 
 const LEAST_SHARE = 0.6;
-const FEWEST_SHARED_PAIRS = 3;
 
 /**
- * Returns 1 if a text holds the whole of a message, or is a piece of it. If most of either is in the other, returns
- * that share. Otherwise returns 0.
+ * Returns 1 if a text holds the whole of a message, or is nothing but the greater part of it. If it holds most of it, or
+ * is a lesser part, returns less. Otherwise returns 0.
  */
 function likeness(textPairs, message) {
   const messagePairs = pairsOfMessage(message);
   const shared = [...messagePairs].filter((pair) => textPairs.has(pair)).length;
   if (shared === 0) return 0;
+  const ofMessage = shared / messagePairs.size;
+  if (ofMessage === 1) return 1;
+  // Two or three words in a row, such as `CUDA error`, are in any number of messages.
+  if (shared === textPairs.size && shared >= 2) return ofMessage > 0.5 ? 1 : LEAST_SHARE;
   const share = shared / Math.min(messagePairs.size, textPairs.size);
-  if (share === 1) return 1;
-  return share >= LEAST_SHARE && shared >= FEWEST_SHARED_PAIRS ? share : 0;
+  return shared >= 3 && share >= LEAST_SHARE ? share : 0;
 }
 
 /** Returns a text's tokens as one string, in which `includes` finds whole tokens in a row. */

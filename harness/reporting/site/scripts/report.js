@@ -33,6 +33,14 @@ function troubleFirst(a, b) {
 
 const wentWrong = (result) => !["pass", "skip"].includes(result.outcome);
 
+/** Counts some results by outcome. */
+function tally(listed) {
+  const outcomes = distinct(listed.map((result) => result.outcome));
+  const counts = outcomes.map((outcome) => `${listed.filter((result) => result.outcome === outcome).length} ${outcome}`);
+  const simulated = listed.filter(({ job }) => job.tags.includes("simulated")).length;
+  return counts.join(", ") + (simulated ? ` (${simulated} on simulated GPUs)` : "");
+}
+
 const parcels = new Map();
 const arrivals = new Map();
 

@@ -19,7 +19,7 @@ const allFaults = remembered(() => {
 const errorsIn = (reason) => reason.split("\n")[0].split("; also: ");
 
 // How well a message matches comes first. The rest only orders the faults that share one.
-const POINTS = { message: 100, furtherMessage: 4, clue: 3, series: 2, release: 1 };
+const POINTS = { message: 100, furtherMessage: 4, clue: 3, inside: 5, unknown: 0, outside: -8 };
 // What else a known fault's scenario printed, such as a lost connection, can have any number of causes.
 const WEIGHT_OF_SIDE_EFFECTS = 0.5;
 
@@ -32,14 +32,16 @@ function rate(fault, asked) {
 
   let points = best * POINTS.message;
   points += ofMessages.filter((share) => share === 1).slice(1).length * POINTS.furtherMessage;
-  points += fault.clues.filter((clue) => asked.phrase.includes(phraseOf(clue))).length * POINTS.clue;
-  const cells = distinct(fault.results.map((result) => result.job.cell));
-  // Python's version is in every traceback's paths, and seldom the point.
-  for (const version of asked.versions.filter(({ names }) => names[0] !== "python")) {
-    if (cells.some((cell) => hasVersion(cell, inSeries(version)))) points += POINTS.series;
-    if (cells.some((cell) => hasVersion(cell, version))) points += POINTS.release;
-  }
-  return { fault, points, how: best === 1 ? "message" : "part" };
+  const clues = fault.clues.filter((clue) => asked.phrase.includes(phraseOf(clue))).length;
+  points += clues * POINTS.clue;
+  const versions = standing(fault, asked.versions);
+  points += POINTS[versions];
+
+  let doubt = null;
+  if (best < 1) doubt = "part";
+  else if (versions === "outside") doubt = "outside";
+  else if (fault.known && !clues && versions === "unknown") doubt = "message";
+  return { fault, points, doubt, hasMessage: best === 1 };
 }
 
 /** A reader's versions may never have been run, and the fault can still be theirs. So they only narrow its results. */
@@ -89,9 +91,9 @@ async function wordsOfLog(reference) {
 }
 
 /** Returns a match for each fault that has some of these results. Those with the most come first. */
-function matchesAmong(listed, how) {
+function matchesAmong(listed, doubt) {
   const among = new Set(listed);
-  const matches = allFaults().map((fault) => ({ fault, how, results: fault.results.filter((result) => among.has(result)) }));
+  const matches = allFaults().map((fault) => ({ fault, doubt, results: fault.results.filter((result) => among.has(result)) }));
   return matches.filter((match) => match.results.length).sort((a, b) => b.results.length - a.results.length);
 }
 
@@ -104,12 +106,20 @@ async function search(text) {
   const byMessage = rated.map((match) => ({ ...match, results: withVersionsIfAny(match.fault.results, versions) }));
 
   let others = resultsNamed({ versions, rest });
-  let how = "name";
-  if (!byMessage.length && !others.length) {
+  let doubt = tokensOf(rest).length ? "name" : null;
+  const hasNothing = () => !byMessage.length && !others.length;
+  if (hasNothing()) {
     others = (await resultsLogging(rest)).filter((result) => hasAllVersions(result.job.cell, versions));
-    how = "log";
+    doubt = "log";
+  }
+  // The other words may be those of a question, as in `Does lib 2.6 work with torch 2.8?`.
+  const byVersionsAlone = hasNothing();
+  if (byVersionsAlone) {
+    others = resultsNamed({ versions, rest: "" });
+    doubt = "versions";
   }
   const matched = new Set(byMessage.map((match) => match.fault));
-  const matches = [...byMessage, ...matchesAmong(others, how).filter((match) => !matched.has(match.fault))];
-  return { matches, versions, results: new Set([...byMessage.flatMap((match) => match.results), ...others]) };
+  const matches = [...byMessage, ...matchesAmong(others, doubt).filter((match) => !matched.has(match.fault))];
+  const all = new Set([...byMessage.flatMap((match) => match.results), ...others]);
+  return { matches, versions, byVersionsAlone, results: all };
 }

@@ -11,17 +11,17 @@ const versionPattern = remembered(() => {
   const version = "\\d+(?:\\.\\d+)*(?:\\.?(?:a|b|rc|post|dev)\\d+)?";
   // After a dot or a slash, a name is part of a path, as in `train.py:12` or `/lib/python3.8/`.
   const before = "(?<![\\w./\\\\-])(?:(?:with|and|on|under) )?";
-  return new RegExp(`${before}(${names.join("|")})${between}(${version})(?:\\.[x*])?`, "gi");
+  return new RegExp(`${before}(${names.join("|")})${between}([<>!~]=?)? ?(${version})(?:\\.[x*])?`, "gi");
 });
 
 /** Splits a text into the versions that it names, and the rest. */
 function readVersions(text) {
   const versions = [];
-  const rest = text.replace(versionPattern(), (written, spelling, number) => {
+  const rest = text.replace(versionPattern(), (written, spelling, operator, number) => {
     const names = report.spellings[withoutSeparators(spelling)];
     const version = names[0] === "cuda" ? cudaRelease(number) : number;
     if (!version) return written;
-    versions.push({ names, version });
+    versions.push({ names, operator, version });
     return " ";
   });
   return { versions, rest };
@@ -39,14 +39,51 @@ function isVersion(version, written) {
   return `${version}.0.0.`.startsWith(`${written}.`);
 }
 
-function hasVersion(cell, { names, version }) {
-  return names.some((name) => isVersion(cell.versions[name], version));
+/** Returns a number below, at or above 0 as one release is older than, the same as or newer than another. */
+function compareReleases(a, b) {
+  const [first, second] = [a, b].map((version) => version.split(".").map((part) => parseInt(part, 10) || 0));
+  const differences = [0, 1, 2, 3].map((position) => (first[position] ?? 0) - (second[position] ?? 0));
+  return differences.find(Boolean) ?? 0;
 }
 
+/** Says whether a version meets a condition, such as `>=` 1.13. With no operator, it has to be that version. */
+function meets(actual, { operator, version }) {
+  if (!actual) return false;
+  const isIt = isVersion(actual, version);
+  const order = compareReleases(actual, version);
+  const answers = {
+    "<": order < 0,
+    "<=": order <= 0,
+    ">": order > 0,
+    ">=": order >= 0,
+    "!=": !isIt,
+    "~=": order >= 0 && isVersion(actual, version.replace(/\.\d+$/, "")),
+  };
+  return answers[operator] ?? isIt;
+}
+
+const hasVersion = (cell, asked) => asked.names.some((name) => meets(cell.versions[name], asked));
 const hasAllVersions = (cell, versions) => versions.every((asked) => hasVersion(cell, asked));
-const inSeries = ({ names, version }) => ({ names, version: version.split(".").slice(0, 2).join(".") });
+
+/** Says whether the versions that a reader names are `inside` those that a fault affects, `outside` them, or `unknown`. */
+function standing(fault, versions) {
+  const exact = versions.filter(({ operator }) => !operator);
+  const judgeRule = (rule) => {
+    const verdicts = Object.entries(rule).flatMap(([name, alternatives]) => {
+      const meanings = report.spellings[withoutSeparators(name)] ?? [];
+      const named = exact.filter(({ names }) => names.some((other) => meanings.includes(other)));
+      const fits = ({ version }) => alternatives.some((conditions) => conditions.every((condition) => meets(version, condition)));
+      return named.length ? [named.some(fits)] : [];
+    });
+    if (!verdicts.length) return "unknown";
+    return verdicts.every(Boolean) ? "inside" : "outside";
+  };
+  const standings = (fault.rules ?? [{}]).map(judgeRule);
+  return ["inside", "unknown"].find((word) => standings.includes(word)) ?? "outside";
+}
+
 const byVersion = (a, b) => a.localeCompare(b, "en", { numeric: true });
-const nameVersion = ({ names, version }) => `${names[0] === "cuda" ? "CUDA" : names[0]} ${version}`;
+const nameVersion = ({ names, operator = "", version }) => `${names[0] === "cuda" ? "CUDA" : names[0]} ${operator}${version}`;
 
 /** Returns the versions of a package that some cells have, oldest first. */
 function versionsIn(cells, name) {
