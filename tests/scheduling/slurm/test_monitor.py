@@ -210,10 +210,20 @@ def test_files_arent_waited_for_if_the_node_has_listed_all_that_it_published(sub
     assert run.codes(FIRST) == [LOST]
 
 
-def test_a_job_that_two_polls_find_unable_to_start_is_cancelled(submit):
+@pytest.mark.parametrize("slurms_reason", ["PartitionConfig", "PartitionTimeLimit"])
+def test_a_job_that_two_polls_find_unable_to_start_is_cancelled(submit, slurms_reason):
     run = submit(FIRST)
-    run.poll("1", "PENDING", "PartitionTimeLimit")
+    run.poll("1", "PENDING", slurms_reason)
     assert run.slurm.cancelled == []
+    run.monitor.poll()
+    assert (run.slurm.cancelled, run.codes(FIRST)) == (["1"], [ReasonCode.CANNOT_START])
+    assert slurms_reason in run.attempts["first"][0].reason
+
+
+def test_a_reason_that_slurm_refines_between_two_polls_is_reported_as_refined(submit):
+    run = submit(FIRST)
+    run.poll("1", "PENDING", "PartitionConfig")
+    run.poll("1", "PENDING", "PartitionTimeLimit")
     run.monitor.poll()
     assert (run.slurm.cancelled, run.codes(FIRST)) == (["1"], [ReasonCode.CANNOT_START])
     assert "PartitionTimeLimit" in run.attempts["first"][0].reason

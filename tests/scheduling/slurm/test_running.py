@@ -194,7 +194,8 @@ def test_a_job_that_slurm_accepts_and_would_never_start_is_cancelled(on_slurm, c
     done = on_slurm.run("--partition=short", "--sbatch=--time=10")
     assert (done.status, cluster.queue()) == (3, {})
     assert done.results[0]["reason_code"] == ReasonCode.CANNOT_START
-    assert "PartitionTimeLimit" in done.results[0]["reason"]
+    # Slurm gives the first reason at submission, and the second once its scheduler has looked at the job.
+    assert re.search("PartitionConfig|PartitionTimeLimit", done.results[0]["reason"])
 
 
 def test_inside_an_allocation_its_nodes_do_the_work_and_no_job_is_submitted(on_slurm, index, cluster):
