@@ -1,6 +1,7 @@
 """Our side of the hooks in incell/startup: starting them in a scenario's processes, and reading what they record."""
 
 import ast
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ class CellRecords:
 
     These are the kinds:
 
-    - `start`: a process has started.
+    - `start`: a process has started. `standard_library` is the folder of its Python's own modules.
     - `exception`: an `exception` has ended something. `how` is `uncaught`, `exit` (through `sys.exit`) or `test`.
       `worker` says whether the process had a rank, and `test` is the id of the test that it happened in, if any.
       `at` is the time, by its machine's clock.
@@ -39,6 +40,18 @@ class CellRecords:
     def tests(self, outcome: str) -> tuple[str, ...]:
         """Return the ids of the tests that failed, or of those that were skipped."""
         return tuple(record["id"] for record in self.of_kind("test") if record["outcome"] == outcome)
+
+    def is_in_standard_library(self, file: str) -> bool:
+        """Whether a file of a traceback is one of Python's own modules, in any of these processes."""
+        if file.startswith("<frozen "):
+            return True
+        if "/site-packages/" in file:  # That folder lies inside the standard library's.
+            return False
+        return file.startswith(self._standard_libraries)
+
+    @functools.cached_property
+    def _standard_libraries(self) -> tuple[str, ...]:
+        return tuple({f"{start['standard_library']}/" for start in self.of_kind("start")})
 
 
 def prepare(symptom: str | None, scratch: Scratch, inside: Callable[[Path], str]) -> dict[str, str]:

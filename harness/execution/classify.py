@@ -8,7 +8,7 @@ import errno
 import re
 import signal
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import PurePath
 
 from harness.environments.compile import blame
@@ -173,14 +173,19 @@ def _shell_reports_a_kill(job: Job, ending: Ending) -> bool:
 
 
 def _fault_of_our_hooks(evidence: Evidence) -> RaisedException | None:
-    """Return an exception that our own code raised inside the scenario's processes, if one ended anything."""
+    """Return an exception of our own code inside the scenario's processes, if one ended anything.
+
+    What the standard library raises is the fault of the code that called it.
+    """
     words = evidence.last_words
     # `uncaught` is cut short where many tests fail, and `by_test` lacks what was only printed.
     for exception in chain(words.uncaught, *words.by_test.values()):
-        if exception.frames and exception.type not in _RAISED_ANYWHERE:
-            file, _ = exception.frames[-1]
-            if PurePath(file).parent.name == _HOOKS_PACKAGE:
-                return exception
+        if exception.type in _RAISED_ANYWHERE:
+            continue
+        from_the_inside = (file for file, _ in reversed(exception.frames))
+        culprit = next(filterfalse(evidence.records.is_in_standard_library, from_the_inside), "")
+        if PurePath(culprit).parent.name == _HOOKS_PACKAGE:
+            return exception
     return None
 
 

@@ -48,6 +48,12 @@ def raised(exception, **fields):
     return ended(1, traceback(exception), **fields)
 
 
+def under_our_hooks(file):
+    """Return the evidence of an exception in a file of the cell, which our hooks had called."""
+    frames = (("/x/cumatrix_hooks/a.py", 1), (f"/cell/lib/python3.8/{file}", 2), ("<frozen os>", 3))
+    return ended(1, records=recorded(exception_of("KeyError: 1", frames=frames)))
+
+
 # Each case is a job, the evidence of its attempt, and the outcome and code that it must get.
 CASES = {
     "exit 0": (SCRIPT, ended(0), "pass passed"),
@@ -119,7 +125,9 @@ CASES = {
     "a taken port": (SCRIPT, raised(PORT_IN_USE, shares_network=True), "error port-taken"),
     "a taken port in a container": (SCRIPT, raised(PORT_IN_USE), "fail exit-status"),
     "a fault of our own hooks": (SCRIPT, ended(1, records=recorded(FAULT_OF_OUR_HOOKS)), "error other-error"),
-    "the same after many failed tests": (
+    "the standard library's under our hooks": (SCRIPT, under_our_hooks("json/encoder.py"), "error other-error"),
+    "a package's under our hooks": (SCRIPT, under_our_hooks("site-packages/lib.py"), "fail exit-status"),
+    "a fault of our hooks after many failed tests": (
         PYTEST,
         session(1, failed("a"), records=recorded(*MANY_FAILURES, FAULT_OF_OUR_HOOKS, how="test")),
         "error other-error",

@@ -67,7 +67,7 @@ def exception_of(line, **fields):
 
 def recorded(*exceptions, how="uncaught", worker=False):
     """Return the records of Python processes that these exceptions ended."""
-    records = [{"kind": "start"}]
+    records = [{"kind": "start", "standard_library": "/cell/lib/python3.8"}]
     for exception in exceptions:
         test_id = exception.line if how == "test" else ""
         fields = {"how": how, "worker": worker, "test": test_id, "exception": exception.as_json()}

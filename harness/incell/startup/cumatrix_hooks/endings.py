@@ -43,7 +43,7 @@ def install() -> None:
     # Libraries compare these two, to see whether the program has a hook of its own.
     sys.__excepthook__ = sys.excepthook
     atexit.register(_at_exit)
-    records.add("start")
+    records.add("start", standard_library=wine.linux_path(os.path.dirname(os.__file__)))
 
 
 def _excepthook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

@@ -24,6 +24,12 @@ class ShadowingHook:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> None:
         """Python calls this before each import."""
+        try:
+            self._record_if_shadowed(name, path)
+        except Exception:  # Python may find the module without this search. If not, its own search raises the same.
+            return
+
+    def _record_if_shadowed(self, name: str, path: Sequence[str] | None) -> None:
         parent, _, last_name = name.rpartition(".")
         # A submodule comes from where its package did, unless that is a namespace package, which has no file.
         if parent and getattr(sys.modules.get(parent), "__file__", None):
