@@ -64,6 +64,7 @@ class ReasonCode(enum.StrEnum):
     DISK_FULL = "disk-full"
     FILE_SYSTEM_LOST = "file-system-lost"
     PORT_TAKEN = "port-taken"
+    NO_NVCC = "no-nvcc"
     KILLED = "killed"
     WINE_FAILED = "wine-failed"
     UNKILLABLE = "unkillable"

@@ -23,6 +23,12 @@ _PATTERNS = {
         r"|(shared object file|read file data): (Input/output error|Cannot send after transport|Transport endpoint)"
     ),
     ReasonCode.PORT_TAKEN: re.compile(r"[Aa]ddress already in use|EADDRINUSE"),
+    # In the words of a shell, of Python and of torch. Which of them it is depends on the host's own toolkit.
+    ReasonCode.NO_NVCC: re.compile(
+        r"\bnvcc: (not found|command not found|No such file or directory)"
+        r"|No such file or directory: '([^']*/)?nvcc'"
+        r"|CUDA_HOME environment variable is not set"
+    ),
 }
 # A failed assertion may quote any of those messages, and is still a failure.
 _ASSERTION_PREFIXES = ("AssertionError", "assert ", "Failed: ")

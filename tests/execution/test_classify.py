@@ -40,6 +40,8 @@ FULL_DISK = {"full_disk": FullDisk(Path("/scratch"), "TMPDIR")}
 NO_SPACE = "OSError: [Errno 28] No space left on device"
 NO_KERNEL_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
 PORT_IN_USE = "OSError: [Errno 98] Address already in use"
+NO_SUCH_FILE = "FileNotFoundError: [Errno 2] No such file or directory: '{}'"
+NO_NVCC_FOR_NINJA = "RuntimeError: Error building extension 'k': /bin/sh: 1: /cell/bin/nvcc: not found"
 FAULT_OF_OUR_HOOKS = exception_of("KeyError: 1", frames=(("s.py", 1), ("/x/cumatrix_hooks/a.py", 2)))
 MANY_FAILURES = [exception_of(f"ValueError: {number}") for number in range(200)]
 
@@ -124,6 +126,12 @@ CASES = {
     "a closed socket": (SCRIPT, raised("OSError: [Errno 107] Transport endpoint is not connected"), "fail exit-status"),
     "a taken port": (SCRIPT, raised(PORT_IN_USE, shares_network=True), "error port-taken"),
     "a taken port in a container": (SCRIPT, raised(PORT_IN_USE), "fail exit-status"),
+    "no nvcc for ninja": (SCRIPT, raised(NO_NVCC_FOR_NINJA), "error no-nvcc"),
+    "no nvcc for Python": (SCRIPT, raised(NO_SUCH_FILE.format("/cell/bin/nvcc")), "error no-nvcc"),
+    "no toolkit for torch": (SCRIPT, raised("OSError: CUDA_HOME environment variable is not set."), "error no-nvcc"),
+    "no nvcc, as the symptom": (SCRIPT, raised(NO_NVCC_FOR_NINJA, symptom="nvcc: not found"), "fail exit-status"),
+    "another missing file": (SCRIPT, raised(NO_SUCH_FILE.format("/cell/nvcc/flags")), "fail exit-status"),
+    "nvcc's own complaint": (SCRIPT, raised("RuntimeError: nvcc fatal: Unsupported gpu"), "fail exit-status"),
     "a fault of our own hooks": (SCRIPT, ended(1, records=recorded(FAULT_OF_OUR_HOOKS)), "error other-error"),
     "the standard library's under our hooks": (SCRIPT, under_our_hooks("json/encoder.py"), "error other-error"),
     "a package's under our hooks": (SCRIPT, under_our_hooks("site-packages/lib.py"), "fail exit-status"),
