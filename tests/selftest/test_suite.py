@@ -55,6 +55,14 @@ def test_a_rule_holds_only_if_it_ends_and_every_check_does(function, outcome):
     assert run(function).outcome == outcome
 
 
+@pytest.mark.parametrize(
+    ("torch", "part", "name"), [("1.13.1", "torch", "0"), ("1.13.1", "driver", UUID), ("2.0.1", "torch", UUID)]
+)
+def test_a_gpu_is_named_by_index_for_a_torch_that_counts_none_by_uuid(torch, part, name):
+    rule = Rule("area/name", lambda machine: [equal(os.environ["CUDA_VISIBLE_DEVICES"], name)], part=part)
+    assert runner.run(rule, MACHINE._replace(versions={"torch": torch}), 60).outcome == "holds"
+
+
 @pytest.mark.parametrize("needs", [{"gpus": 2}, {"part": "nccl"}])
 def test_a_rule_is_not_run_on_a_machine_that_lacks_what_it_needs(needs):
     assert run(lambda machine: [equal(1, 1)], **needs).outcome == "not-run"

@@ -79,10 +79,19 @@ class Machine(NamedTuple):
     def uuids(self) -> list[str]:
         return [gpu.uuid for gpu in self.gpus]
 
-    def show_gpus(self) -> None:
-        """Set the variables under which every rule starts. Device N is then `gpus[N]`."""
+    def show_gpus(self, part: str) -> None:
+        """Set the variables under which every rule of this part starts. Device N is then `gpus[N]`."""
         os.environ[DEVICE_ORDER] = "PCI_BUS_ID"
-        show(*self.uuids[:_MOST_GPUS_IN_A_RULE])
+        gpus = self.gpus[:_MOST_GPUS_IN_A_RULE]
+        if part == "torch" and self.torch_needs_indexes:
+            show(*(gpu.ordinal for gpu in gpus))
+        else:
+            show(*(gpu.uuid for gpu in gpus))
+
+    @property
+    def torch_needs_indexes(self) -> bool:
+        """torch 1.13 reads CUDA_VISIBLE_DEVICES itself, and counts no GPU that is named by its UUID."""
+        return self.versions.get("torch", "").startswith("1.13.")
 
     def runtime(self) -> Runtime:
         return Runtime(self.paths["runtime"])
@@ -213,7 +222,7 @@ def _add_part(machine: Machine, part: str, examine: Callable[[Machine], None], s
     """Let `examine` fill in a copy of the machine in another process, and take over what it found."""
 
     def in_child() -> Machine:
-        machine.show_gpus()
+        machine.show_gpus(part)
         examine(machine)
         return machine
 
@@ -239,6 +248,12 @@ def _examine_torch(machine: Machine) -> None:
         for path in loaded:
             if os.path.basename(path).startswith(prefix):
                 machine.paths[part] = path
+
+    if machine.torch_needs_indexes:
+        # Beside a GPU in MIG mode, an index may name someone else's GPU.
+        machine.show_gpus("torch")
+        shown = forked(lambda: Driver().uuids())
+        require(shown == machine.uuids[:_MOST_GPUS_IN_A_RULE], "a torch other than 1.13, which can't name these GPUs")
 
     def compute(device: int) -> None:
         (torch.ones(1, device=device) + 1).item()

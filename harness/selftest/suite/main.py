@@ -123,7 +123,7 @@ def _try(rule: Rule, machine: Machine, deadline: float) -> Result:
     seconds = _RULE_SECONDS
     if rule.part == "torch" and "torch" in machine.versions:
         # Imported here once, it is in every later fork. The survey has shown that it imports, and starts no CUDA.
-        machine.show_gpus()
+        machine.show_gpus(rule.part)
         importlib.import_module("torch")
         seconds = _TORCH_RULE_SECONDS
     result = runner.run(rule, machine, min(seconds, seconds_left))

@@ -88,7 +88,7 @@ def _run_in(folder: str, rule: Rule, machine: Machine, seconds: float) -> Result
             os.chdir(folder)
             for descriptor in (1, 2):
                 os.dup2(log.fileno(), descriptor)
-            machine.show_gpus()
+            machine.show_gpus(rule.part)
             return list(rule.function(machine, *rule.arguments))
 
         try:
