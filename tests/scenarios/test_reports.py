@@ -75,7 +75,7 @@ def test_a_fault_shows_its_symptom_and_its_cure_passes(shipped, selection, reaso
 
 
 def test_bisect_names_the_torch_that_cured_ddp_on_windows(shipped):
-    done = shipped.bisect("--suite=rendezvous", "ddp-cpu", "--package=torch", "--bad=1.7.1", "--good=1.9.0")
+    done = shipped.bisect("--suite=rendezvous", "ddp-cpu", "--package=torch", "--bad=1.7.1", "--good=1.8.1")
     assert (done.json["bad"], done.json["good"], done.json["runtime"]) == ("1.7.1", "1.8.0", "wine")
 
 
