@@ -110,6 +110,7 @@ class Executor:
         node_kind = None
         try:
             with contextlib.ExitStack() as stack:
+                stack.enter_context(workdir.turn_for_artifacts(job))
                 links = stack.enter_context(self._links(job))
                 if self._shares_network(links[0] if links else None):
                     stack.enter_context(ports.network(exclusive=port_was_taken))

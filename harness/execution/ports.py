@@ -1,7 +1,6 @@
 """Keeps scenarios that share the machine's network off each other's ports, across all runs on the machine."""
 
 import contextlib
-import os
 import random
 import socket
 from collections.abc import Iterator
@@ -46,13 +45,5 @@ def network(exclusive: bool) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _lock(name: str, exclusive: bool) -> Iterator[None]:
-    """Hold one of the machine's locks. Nobody waits for ever: after a long wait, go on without it."""
-    path = machine_locks.folder() / name
-    descriptor = machine_locks.patiently(lambda: machine_locks.take(path, shared=not exclusive), _LONGEST_WAIT_SECONDS)
-    try:
-        yield
-    finally:
-        if descriptor is not None:
-            os.close(descriptor)
+def _lock(name: str, exclusive: bool) -> contextlib.AbstractContextManager[None]:
+    return machine_locks.held(name, shared=not exclusive, longest_wait=_LONGEST_WAIT_SECONDS)

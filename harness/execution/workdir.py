@@ -1,5 +1,6 @@
 """The folder that a scenario works in, the user's files that it needs, and the artifacts that it leaves."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -12,6 +13,7 @@ from harness.environments.sources import snapshots
 from harness.environments.store.package_cache import PackageCache
 from harness.jobs.job import Job
 from harness.runtimes.process import Scratch
+from harness.system import disk, machine_locks
 from harness.system.fingerprints import is_runs
 
 _MOST_FILES_COPIED = 20_000  # With more than this, tests run in the user's own folder.
@@ -51,8 +53,8 @@ def prepare(job: Job, scratch: Scratch, package_cache: PackageCache, inside: Cal
         return WorkingFolder(scratch.work)
 
     top = root(job)
-    entries = list(itertools.islice(_walk(top), _MOST_FILES_COPIED + 1))
-    if len(entries) > _MOST_FILES_COPIED:
+    entries = _entries_to_copy(top)
+    if entries is None:
         return WorkingFolder(job.source)
     bytes_left = _MOST_BYTES_COPIED
     for entry in sorted(entries, key=_folders_then_smallest):
@@ -76,6 +78,14 @@ class _Entry:
     size: int | None
     """None for a folder."""
     link_only: bool = False
+
+
+def _entries_to_copy(top: Path) -> list[_Entry] | None:
+    """Return all that is under a folder, or None if that is too much to copy."""
+    entries = list(itertools.islice(_walk(top), _MOST_FILES_COPIED + 1))
+    if len(entries) > _MOST_FILES_COPIED:
+        return None
+    return entries
 
 
 def _folders_then_smallest(entry: _Entry) -> int:
@@ -210,6 +220,17 @@ def reads(job: Job) -> list[Path]:
             if any(part.startswith(".") for part in folder.relative_to(top).parts):
                 readable.append(folder)
     return readable
+
+
+def turn_for_artifacts(job: Job) -> contextlib.AbstractContextManager[None]:
+    """Let one attempt at a time make artifacts in a folder of the user's. Two would overwrite each other's."""
+    scenario = job.scenario
+    if not scenario.artifacts:
+        return contextlib.nullcontext()
+    if not scenario.cwd and (scenario.pytest is None or _entries_to_copy(root(job)) is not None):
+        return contextlib.nullcontext()  # It has a folder of its own.
+    folder = (job.source / (scenario.cwd or ".")).resolve()
+    return machine_locks.held(f"folder-{disk.digest(folder)}")
 
 
 def keep_artifacts(job: Job, work: Path, destination: Path) -> None:

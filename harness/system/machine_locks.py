@@ -5,9 +5,10 @@ Each lock belongs to the descriptor that took it, so two runs in one process exc
 
 import contextlib
 import fcntl
+import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness.errors import Fault
@@ -52,6 +53,18 @@ def patiently(attempt: Callable[[], int | None], seconds: float) -> int | None:
         stop.sleep(stop.POLL_SECONDS)
         descriptor = attempt()
     return descriptor
+
+
+@contextlib.contextmanager
+def held(name: str, shared: bool = False, longest_wait: float = math.inf) -> Iterator[None]:
+    """Hold the lock of this name. If it is still taken after `longest_wait` seconds, go on without it."""
+    path = folder() / name
+    descriptor = patiently(lambda: take(path, shared), longest_wait)
+    try:
+        yield
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def _open(path: Path) -> int:
