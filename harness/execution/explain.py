@@ -24,7 +24,7 @@ _MACHINE_FAULTS = {
     ReasonCode.KILLED: "One of its processes was killed, for memory or from outside",
     ReasonCode.FILE_SYSTEM_LOST: "A file system went away",
     ReasonCode.PORT_TAKEN: "A port that it wants is taken",
-    ReasonCode.NO_NVCC: "It wants a CUDA compiler, which a cell has only with `requires: [conda:cuda-nvcc]`",
+    ReasonCode.NO_NVCC: "It found no CUDA compiler, which `requires: [conda:cuda-nvcc]` adds to a cell",
 }
 
 _SAYS_ONLY_THAT_A_CHILD_FAILED = ("CalledProcessError", "ChildFailedError", "ProcessExitedException", "SystemExit")

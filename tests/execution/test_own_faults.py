@@ -11,11 +11,21 @@ IMPORTS_PAST_A_BAD_FOLDER = """
     sys.path.insert(0, "no\\0folder")
     __import__(unused)
 """
+BREAKS_OUR_IMPORT_HOOK = """
+    import sys
+    (hook,) = [finder for finder in sys.meta_path if type(finder).__name__ == "ShadowingHook"]
+    vars(hook).clear()
+    import colorsys
+"""
 SCRIPTS = {
     "an import that works without us": (IMPORTS_PAST_A_BAD_FOLDER, "pass passed"),
     "an import that fails without us": (IMPORTS_PAST_A_BAD_FOLDER + "    import colorsys", "fail exit-status"),
     "the standard library raises for a hook": (
         "from cumatrix_hooks import printed\nprinted.SymptomSearch('(')",
+        "error other-error",
+    ),
+    "the check for shadowed modules breaks": (
+        BREAKS_OUR_IMPORT_HOOK,
         "error other-error",
     ),
     "the standard library raises for the script": ("import re\nre.compile('(')", "fail exit-status"),

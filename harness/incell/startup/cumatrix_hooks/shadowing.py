@@ -24,18 +24,15 @@ class ShadowingHook:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> None:
         """Python calls this before each import."""
-        try:
-            self._record_if_shadowed(name, path)
-        except Exception:  # Python may find the module without this search. If not, its own search raises the same.
-            return
-
-    def _record_if_shadowed(self, name: str, path: Sequence[str] | None) -> None:
         parent, _, last_name = name.rpartition(".")
         # A submodule comes from where its package did, unless that is a namespace package, which has no file.
         if parent and getattr(sys.modules.get(parent), "__file__", None):
             return
 
-        spec = PathFinder.find_spec(name, path)
+        try:
+            spec = PathFinder.find_spec(name, path)
+        except Exception:  # Python may find the module without this search. If not, its own search raises the same.
+            return
         if spec is None or not spec.has_location or str(spec.origin).startswith(self._own_folders):
             return
         installed = PathFinder.find_spec(last_name, [os.path.join(self._installed, *parent.split("."))])
